@@ -28,6 +28,7 @@ MODES = {"kernel": {"--profile-from-start": "off"}, "range": {"--replay-mode": "
 LAUNCHES = {"kernel": 100, "range": 1000}
 GPT_LAUNCHES = 784
 LONG_NAMES = "|".join(f"_ZN2at6native{number}{'x' * 160}" for number in range(40))  # as a training step excludes
+TENSOR_KERNELS = {"--kernel-name": "regex:nvjet|cudnn"}  # the 195 launches of a gpt_train step that ncu-batch measures
 # On x86-64.
 CALLS = {"7": "poll", "16": "ioctl", "35": "sleep", "74": "fsync", "202": "futex", "230": "sleep", "232": "poll"}
 
@@ -46,6 +47,8 @@ VARIANTS = {
     "fp16 counter": Variant({"--metrics": "sm__ops_path_tensor_op_hgmma_src_fp16.sum"}, modes=("kernel",)),
     "no launch matches": Variant({"--kernel-name": "regex:^none$"}, modes=("kernel",)),
     "none matches a long filter": Variant({"--kernel-name": f"regex:^(?!({LONG_NAMES}|.*)$)"}, modes=("kernel",)),
+    "tensor kernels": Variant(TENSOR_KERNELS, modes=("kernel",)),
+    "tensor kernels, recording code": Variant({**TENSOR_KERNELS, "--import-sass": "on"}, modes=("kernel",)),
     "no extra suffixes": Variant({"--disable-extra-suffixes": ""}),
     "no hardware counter": Variant({"--metrics": "launch__grid_size"}, modes=("kernel",)),
     "application replay": Variant({"--replay-mode": "application"}, modes=("kernel",)),
@@ -75,7 +78,7 @@ def program(launches: int, model: str | None) -> None:
     driver = Driver()
     driver.call("cuCtxSynchronize")
     driver.call("cuProfilerStart")
-    driver.launch(1)  # the first one also sets the counters up
+    step()  # the first launch also sets the counters up, and each kernel's first has its code recorded
     steps = -(-launches // size)
     print(f"\nbegin {os.getpid()}", flush=True)
     before, began = resource.getrusage(resource.RUSAGE_THREAD), time.monotonic()
