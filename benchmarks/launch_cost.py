@@ -86,15 +86,16 @@ def program(launches: int, model: str | None) -> None:
         step()
     driver.call("cuCtxSynchronize")
     after, seconds = resource.getrusage(resource.RUSAGE_THREAD), time.monotonic() - began
+    driver.call("cuProfilerStop")
     spent = {
         "ms": 1000 * seconds,
+        "stop_ms": 1000 * (time.monotonic() - began - seconds),  # a range's results are gathered here
         "user_ms": 1000 * (after.ru_utime - before.ru_utime),
         "system_ms": 1000 * (after.ru_stime - before.ru_stime),
         "waits": after.ru_nvcsw - before.ru_nvcsw,
         "page_faults": after.ru_minflt - before.ru_minflt,
     }
     print("\nend", json.dumps({name: round(value / steps / size, 3) for name, value in spent.items()}), flush=True)
-    driver.call("cuProfilerStop")
 
 
 def sample(pid: str, states: Counter[str], done: threading.Event) -> None:

@@ -34,6 +34,7 @@ class Filter:
     invocations: tuple[tuple[int, int], ...] = ()  # spans, from 1, both ends included
     skip: int = 0
     count: int | None = None  # the program is ended after this many
+    templates: tuple[str, ...] = ()  # beginnings of excluded names: every name that has one is excluded
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import numpy as np
 from ncu_batch.metrics.counters import is_exact
 from ncu_batch.model.attempt import Filter
 from ncu_batch.model.launch import Indices, Inventory, Mask, union
+from ncu_batch.plan.templates import idle_templates
 from ncu_batch.total.evidence import Evidence
 
 OVERLAP = 4  # launches that are measured again, and must read the same
@@ -45,7 +46,8 @@ def by_names(evidence: Evidence, wanted: Mask, counters: tuple[str, ...], hung: 
         last = max([last, *shared[shared > first][: OVERLAP - len(before)].tolist()])
         end = last + 1 if end - last > _WORTH_ENDING_EARLY else end
     ends_early = end < len(launches) or inventory.facts.limited
-    return Filter(exclude=all_but(inventory, kernels), skip=skip, count=end - skip if ends_early else None)
+    count, templates = end - skip if ends_early else None, idle_templates(evidence, kernels)
+    return Filter(exclude=all_but(inventory, kernels), skip=skip, count=count, templates=templates)
 
 
 def by_invocation(evidence: Evidence, wanted: Mask, counters: tuple[str, ...], blocked: Mask) -> Filter:

@@ -31,9 +31,9 @@ def profile_command(ncu: Tool, plan: Plan, report: Path, *, region: bool, clock_
 def filter_flags(wanted: Filter, *, stop: bool = True) -> list[str]:
     """Mangled names, because short ones collide and nsys demangles differently."""
     if wanted.only:
-        names = patterns.any_of(map(patterns.literal, wanted.only))
+        names = patterns.any_of(patterns.names(wanted.only))
     else:
-        names = patterns.none_of([COMMUNICATION, *map(patterns.literal, wanted.exclude)])
+        names = patterns.none_of([COMMUNICATION, *patterns.names(wanted.exclude, wanted.templates)])
     flags = ["--kernel-name-base", "mangled"]
     if wanted.invocations:
         flags += ["--kernel-id", f"::regex:{names}:{patterns.numbers(wanted.invocations)}"]

@@ -1,10 +1,37 @@
-"""Exact names and numbers as regular expressions that survive ncu's command line."""
+"""Exact names and numbers as regular expressions that survive ncu's command line.
+
+ncu compiles a filter anew at every launch, matched or not, so each character costs time.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+_WORTH_A_GROUP = 8  # characters that several names share
 
 
-def literal(name: str) -> str:
+def names(whole: Iterable[str], beginnings: tuple[str, ...] = ()) -> Iterator[str]:
+    """Alternatives for these names, and for all that have one of the beginnings."""
+    exact = {(name, "") for name in whole if not name.startswith(beginnings)}
+    return _branches(sorted(exact | {(beginning, ".*") for beginning in beginnings}))
+
+
+def _branches(words: list[tuple[str, str]]) -> Iterator[str]:
+    """Each word is a text and a pattern to follow it. They come sorted, and what neighbours share is written once."""
+    for _, neighbours in groupby(words, key=lambda word: word[0][:_WORTH_A_GROUP]):
+        alike = list(neighbours)
+        stem = _shared(alike[0][0], alike[-1][0])
+        if len(alike) == 1 or len(stem) < _WORTH_A_GROUP:
+            yield from (_literal(text) + tail for text, tail in alike)
+        else:
+            yield f"{_literal(stem)}({'|'.join(_branches([(text[len(stem) :], tail) for text, tail in alike]))})"
+
+
+def _shared(first: str, last: str) -> str:
+    return next((first[:at] for at, letter in enumerate(first) if not last.startswith(letter, at)), first)
+
+
+def _literal(name: str) -> str:
     """Colons split `--kernel-id` and spaces split a response file, so all but word characters go as hex."""
     return re.sub(rb"\W", lambda match: b"\\x%02x" % match[0][0], name.encode()).decode()
 

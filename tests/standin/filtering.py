@@ -59,7 +59,7 @@ class Filtering:
         """`profile`; `skip`, which still serialises the launch; or None."""
         self.invocations[kernel] += 1
         numbered = re.fullmatch(self.numbers, str(self.invocations[kernel]))
-        if self.exhausted or not (numbered and re.search(self.names, kernel)):
+        if self.exhausted or not (numbered and re.search(self.names.encode(), kernel.encode())):
             return None
         self.matches += 1
         if self.matches <= self.options.launch_skip:

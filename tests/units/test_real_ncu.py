@@ -26,11 +26,11 @@ from ncu_batch.store.folder import AttemptFolder
 
 pytestmark = pytest.mark.skipif(not real_ncus(), reason="needs Nsight Compute: see NCU_BATCH_TEST_NCU in the docs")
 BF16 = "sm__ops_path_tensor_src_bf16_dst_fp32.sum"
-ODD = ("a b:c|d.*(é)", "_Z4rungPK6__halfPfi")
+ODD = ("a b:c|d.*(é)", "_Z4rungPK6__half", "_Z4rungPK6__halfPfi")
 PLANS = {
     "everything": Plan("measure", counters=(BF16, "dram__bytes.sum")),
     "screen": Plan("screen", counters=(BF16,), filter=Filter(ODD, invocations=((1, 1),), count=53), sass=True),
-    "resumed": Plan("measure", counters=(BF16,), filter=Filter(ODD, skip=6, count=3)),
+    "resumed": Plan("measure", counters=(BF16,), filter=Filter(ODD, skip=6, count=3, templates=("_ZN2at1fI",))),
     "isolated": Plan("measure", counters=(BF16,), filter=Filter(only=ODD, invocations=((1, 6), (8, 24_000)))),
     "long": Plan("measure", counters=(BF16,), filter=Filter(tuple(f"_Z{n}{'x' * 200}" for n in range(1000)))),
     "application": Plan("measure", counters=(BF16,), filter=Filter(ODD, skip=1, count=2), replay="application"),

@@ -1,0 +1,43 @@
+"""Shortening a filter: PyTorch's kernels are excluded by their C++ template, whatever its arguments.
+
+This changes nothing for a launch of the inventory. A kernel that the inventory lacks goes unseen if it comes from such
+a template, so only libraries qualify whose arguments choose types and functors. CUTLASS's choose the whole kernel.
+"""
+
+import re
+
+import numpy as np
+
+from ncu_batch.model.launch import Mask
+from ncu_batch.plan.cost import FILTER_CHARACTER
+from ncu_batch.total.evidence import Evidence
+
+_LIBRARIES = ("_ZN2at6native", "_ZN14at_cuda_detail3cub")
+_LENGTH = re.compile(r"[0-9]+")
+_WORTH_IT = 1.0  # seconds
+
+
+def template_of(kernel: str) -> str | None:
+    """A mangled name up to its template arguments. It has a length and a word for each namespace and the function."""
+    if not kernel.startswith(_LIBRARIES):
+        return None
+    place = len("_ZN")
+    while length := _LENGTH.match(kernel, place):
+        place = length.end() + int(length[0])
+    return kernel[: place + 1] if kernel.startswith("I", place) else None
+
+
+def idle_templates(evidence: Evidence, taken: Mask) -> tuple[str, ...]:
+    """Those of which no kernel is taken, and each is proven to hold no matrix instruction at all."""
+    inventory = evidence.inventory
+    if set(evidence.zero) != set(evidence.counters):
+        return ()
+    plain = np.array([not proof.opcodes for proof in evidence.proofs] + [False])[evidence.proof]
+    idle = np.logical_and.reduce([plain, *evidence.zero.values()])
+    needed = taken | (np.bincount(inventory.kernel[~idle], minlength=len(taken)) > 0)
+    templates = [template_of(kernel) for kernel in inventory.kernels]
+    spared = set(filter(None, templates)) - {templates[kernel] for kernel in np.flatnonzero(needed)}
+    saved = sum(
+        len(kernel) - len(t) for kernel, t in zip(inventory.kernels, templates, strict=True) if t and t in spared
+    )
+    return tuple(sorted(spared)) if saved * FILTER_CHARACTER * inventory.size > _WORTH_IT else ()

@@ -1,0 +1,95 @@
+"""Filters are kept short, since ncu compiles them at every launch."""
+
+import random
+
+import pytest
+from harness import RECORDINGS
+from plan.simulation import Launch, World
+from standin.filtering import Filtering, parse
+
+from ncu_batch.model.attempt import Filter
+from ncu_batch.model.request import Request, Scope
+from ncu_batch.plan.templates import template_of
+from ncu_batch.profilers.ncu import filter_flags
+from ncu_batch.read.trace import read_trace
+from ncu_batch.total.assembly import assemble
+from ncu_batch.total.evidence import Evidence
+from ncu_batch.total.ledger import total
+
+ELEMENTWISE = "_ZN2at6native18elementwise_kernelI"
+CUTLASS = "_ZN7cutlass7Kernel2I"
+GEMM = Launch("nvjet", "bf16", 1000)
+
+
+def taken(wanted, names):
+    ncu = Filtering(parse(filter_flags(wanted)))
+    return {name for name in names if ncu.take(name)}
+
+
+def instance(template, number, *work):
+    return Launch(f"{template}Li{number}E{'x' * 1000}", *work)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_names_that_begin_alike_are_still_told_apart(seed):
+    rng = random.Random(seed)
+    pieces = ["_ZN2at6native", "elementwise", "I", "4", "é:.*", "(a|b)", " "]
+    names = {"".join(rng.choices(pieces, k=rng.randint(1, 5))) for _ in range(200)}
+    some = tuple(rng.sample(sorted(names), 60))
+    assert taken(Filter(exclude=some), names) == names - set(some)
+    assert taken(Filter(only=some, invocations=((1, 1),)), names) == set(some)
+
+
+def test_what_names_share_is_written_once():
+    names = tuple(f"{ELEMENTWISE}{number}" for number in range(30))
+    assert " ".join(filter_flags(Filter(exclude=names))).count(ELEMENTWISE) == 1
+
+
+def test_the_templates_of_a_training_step():
+    names = read_trace(RECORDINGS / "gpt_train.sqlite").launches["kernel"].unique().tolist()
+    templates = [template_of(name) for name in names]
+    assert templates.count("_ZN2at6native29vectorized_elementwise_kernelI") == 5
+    assert sum(map(bool, templates)) == 37
+    assert template_of("_ZN2at6native6plainEPf") is template_of(f"{CUTLASS}fEEvT_") is None
+
+
+def measured(step, steps=2000, scope=None, world=World):
+    """The templates that the measuring attempt excludes, and what came of the run."""
+    world = world(step * steps, Request(("program",), "/", scope=scope or Scope()))
+    world.run()
+    evidence = Evidence(world.job, world.attempts[0].inventory, world.attempts)
+    return world.attempts[2].plan.filter.templates, total(assemble(evidence), world.job.formulas[0]), evidence.drift
+
+
+PLAIN = [instance(template, number) for template in (ELEMENTWISE, CUTLASS) for number in range(3)]
+
+
+def test_only_pytorchs_kernels_are_excluded_by_template():
+    templates, answer, drift = measured([GEMM, *PLAIN])
+    assert templates == (ELEMENTWISE,)
+    assert (answer.value, answer.measured, answer.proven_zero, drift) == (2_000_000, 2000, 12_000, None)
+
+
+def test_a_short_run_keeps_whole_names():
+    assert measured([GEMM, *PLAIN], steps=50)[0] == ()
+
+
+def test_one_kernel_with_tensor_work_keeps_its_templates_names_whole():
+    templates, answer, _ = measured([GEMM, *PLAIN, instance(ELEMENTWISE, 9, "bf16", 7)])
+    assert (templates, answer.value, answer.complete) == ((), 2_014_000, True)
+
+
+def test_so_does_one_whose_code_was_never_read():
+    assert measured([GEMM, *PLAIN, instance(ELEMENTWISE, 9)], scope=Scope(exclude=("Li9E",)))[0] == ()
+
+
+@pytest.mark.parametrize("template", [CUTLASS, "_ZN2at6native8tinygemmI"])
+def test_a_new_kernel_of_any_other_template_still_shows(template):
+    class Changing(World):
+        def execute(self):
+            return super().execute() + [instance(template, 9, "bf16", 5)] * (len(self.attempts) >= 2)
+
+    templates, answer, drift = measured([GEMM, *PLAIN], world=Changing)
+    assert templates == (ELEMENTWISE,)
+    assert "a further launch" in drift
+    assert (answer.value, answer.complete) == (2_000_005, True)
