@@ -47,13 +47,15 @@ def filter_flags(wanted: Filter, *, stop: bool = True) -> list[str]:
 
 
 def fit_command_line(command: list[str], folder: Path) -> list[str]:
-    """Move a filter that is too long for the system into a response file."""
-    fitted = list(command)
-    for place, word in enumerate(command):
+    """Move a filter that is too long for the system into a response file, with its flag: `@file` is no value."""
+    fitted: list[str] = []
+    for word in command:
         if len(word) > _LONGEST_ARGUMENT:
-            file = folder / f"argument-{place}"
-            file.write_text(word)
-            fitted[place] = f"@{file}"
+            file = folder / f"argument-{len(fitted)}"
+            file.write_text(f"{fitted[-1]} {word}")
+            fitted[-1] = f"@{file}"
+        else:
+            fitted.append(word)
     return fitted
 
 

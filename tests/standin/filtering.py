@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections import Counter
+from pathlib import Path
 
 
 class _Parser(argparse.ArgumentParser):
@@ -22,7 +23,7 @@ SWITCHES = [
     "--list-chips",
     "--version",
 ]
-_parser = _Parser(fromfile_prefix_chars="@", allow_abbrev=False)
+_parser = _Parser(allow_abbrev=False)
 for flag in VALUED:
     _parser.add_argument(flag)
 for flag in SWITCHES:
@@ -34,7 +35,11 @@ _parser.add_argument("command", nargs=argparse.REMAINDER)
 
 
 def parse(arguments):
-    options = _parser.parse_args(arguments)
+    words = []
+    for word in arguments:
+        is_file = word.startswith("@") and words[-1] not in VALUED
+        words += Path(word[1:]).read_text().split() if is_file else [word]
+    options = _parser.parse_args(words)
     if options.kernel_id and (options.launch_skip or options.kernel_name):
         _parser.error("--kernel-id cannot be combined with that filter")
     if options.replay_mode == "app-range" and (options.kernel_id or options.kernel_name or options.profile_from_start):

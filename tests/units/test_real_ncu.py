@@ -56,6 +56,16 @@ def test_it_accepts_every_kind_of_command_line(tool, kind, region, tmp_path):
     assert "failed to connect to the CUDA driver" in output or (tmp_path / "ran").exists(), output
 
 
+@pytest.mark.parametrize("wanted", [True, False])
+def test_a_filter_in_a_response_file_takes_effect(tool, wanted, tmp_path):
+    names = (*(f"{n}{'.' * 100}" for n in range(400)), *["_Z4rungPK6__halfPfi"] * (not wanted))
+    command = [tool.path, "--import", str(RECORDINGS / "ladder.ncu-rep"), "--csv", *ncu.filter_flags(Filter(names))]
+    fitted = ncu.fit_command_line(command, tmp_path)
+    assert fitted[-1].startswith("@")
+    status, output = call(*fitted)
+    assert (status, "rung" in output) == (0, wanted)
+
+
 def test_that_check_can_fail(tool):
     assert "failed to connect" not in call(tool.path, "--kernel-id", ":::1", "--launch-skip", "x", "true")[1]
 
