@@ -2,8 +2,11 @@
 
 from collections import Counter
 
+import numpy as np
+
 from ncu_batch.model.attempt import Filter, Plan
 from ncu_batch.plan.cost import Costs
+from ncu_batch.plan.filters import all_but, widened
 from ncu_batch.plan.recovery import is_named
 from ncu_batch.total.assembly import deselected, stands_alone
 from ncu_batch.total.evidence import Evidence
@@ -22,9 +25,17 @@ def hung_kernels(evidence: Evidence) -> frozenset[str]:
     return frozenset(strikes) if max(strikes.values(), default=0) >= tries else frozenset()
 
 
+def _left_out(evidence: Evidence) -> frozenset[str]:
+    inventory, hung = evidence.inventory, hung_kernels(evidence)
+    unwanted = deselected(evidence) | hung
+    taken = np.array([kernel not in unwanted for kernel in inventory.kernels])
+    blamed = np.array([kernel in hung for kernel in inventory.kernels])
+    return hung.union(all_but(inventory, widened(inventory, taken, blamed)))
+
+
 def stand_alone_plan(evidence: Evidence, costs: Costs) -> Plan | None:
     """None when one has run to its end, or too many have failed."""
-    exclude = deselected(evidence) | hung_kernels(evidence)
+    exclude = _left_out(evidence)
     earlier = [attempt for attempt, _ in evidence.aligned if stands_alone(evidence, attempt)]
     if any(attempt.outcome.whole and set(attempt.plan.filter.exclude) <= exclude for attempt in earlier):
         return None

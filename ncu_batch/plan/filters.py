@@ -11,6 +11,8 @@ from ncu_batch.total.evidence import Evidence
 OVERLAP = 4  # launches that are measured again, and must read the same
 _FURTHEST_BACK = 256  # to find them
 _WORTH_ENDING_EARLY = 16  # launches; else the program runs on, and a kernel that the inventory lacks can show up
+# ncu's regular expressions may have 100,000 states: one for each character of a name, and a few more.
+_MOST_STATES, _STATES_A_NAME = 90_000, 6
 
 
 def kernels_of(inventory: Inventory, launches: Mask) -> Mask:
@@ -19,6 +21,18 @@ def kernels_of(inventory: Inventory, launches: Mask) -> Mask:
 
 def all_but(inventory: Inventory, kernels: Mask) -> tuple[str, ...]:
     return tuple(name for name, taken in zip(inventory.kernels, kernels, strict=True) if not taken)
+
+
+def widened(inventory: Inventory, taken: Mask, hung: Mask) -> Mask:
+    """With further kernels, the rarest, where no filter could name all that are not taken. They are measured too."""
+    states = np.array([len(kernel.encode()) + _STATES_A_NAME for kernel in inventory.kernels]) * ~taken
+    if states.sum() <= _MOST_STATES:
+        return taken
+    worth = np.bincount(inventory.kernel, minlength=len(taken)) / np.maximum(states, 1)
+    order = np.lexsort((-worth, ~hung))
+    wider = taken.copy()
+    wider[order[np.cumsum(states[order]) > _MOST_STATES]] = True
+    return wider
 
 
 def _telling(evidence: Evidence, counters: tuple[str, ...]) -> Mask:
@@ -36,6 +50,7 @@ def by_names(evidence: Evidence, wanted: Mask, counters: tuple[str, ...], hung: 
         sizes = np.bincount(inventory.kernel)
         smallest = np.flatnonzero(anchors)[np.argmin(sizes[anchors])]
         kernels[smallest] = sizes[smallest] <= max(32, sizes[kernels].sum() // 4)
+    kernels = widened(inventory, kernels, hung)
     launches = np.flatnonzero(kernels[inventory.kernel])
     skip, end = 0, len(launches)
     if not evidence.racy:

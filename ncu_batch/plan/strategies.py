@@ -39,7 +39,7 @@ def launch_by_launch(evidence: Evidence, costs: Costs, blocked: Mask) -> Iterato
     free = open_launches & ~hung[inventory.kernel]
     if evidence.job.request.strategy == "per-kernel":
         groups: Iterable[_Group] = _one_kernel_each(evidence, free)
-    elif screen := _screen(evidence, costs, free):
+    elif screen := _screen(evidence, costs, free, hung):
         yield screen
         return
     else:
@@ -71,7 +71,7 @@ def _plan(
     return Plan(purpose, why, counters, wanted, replay, sass, launches=launches, seconds=seconds)
 
 
-def _screen(evidence: Evidence, costs: Costs, free: Mask) -> Plan | None:
+def _screen(evidence: Evidence, costs: Costs, free: Mask, hung: Mask) -> Plan | None:
     """A screen of the kernels that have had none, if that saves more than it costs."""
     inventory, can_prove = evidence.inventory, provable(evidence.counters)
     kernels = filters.kernels_of(inventory, free) & ~evidence.screened
@@ -84,6 +84,7 @@ def _screen(evidence: Evidence, costs: Costs, free: Mask) -> Plan | None:
         return None
     # If another start is sure to follow, that one can look out for kernels that the inventory lacks.
     followed = (kernels & inventory.jit & (np.bincount(inventory.kernel) > 1)).any() and not evidence.racy
+    kernels = filters.widened(inventory, kernels, hung)
     return screen_plan(evidence, costs, kernels, bool(followed) or inventory.facts.limited)
 
 

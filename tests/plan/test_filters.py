@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 from harness import RECORDINGS
 from plan.simulation import Launch, World
@@ -9,6 +10,7 @@ from standin.filtering import Filtering, parse
 
 from ncu_batch.model.attempt import Filter
 from ncu_batch.model.request import Request, Scope
+from ncu_batch.plan.filters import widened
 from ncu_batch.plan.templates import template_of
 from ncu_batch.profilers.ncu import filter_flags
 from ncu_batch.read.trace import read_trace
@@ -93,3 +95,27 @@ def test_a_new_kernel_of_any_other_template_still_shows(template):
     assert templates == (ELEMENTWISE,)
     assert "a further launch" in drift
     assert (answer.value, answer.complete) == (2_000_005, True)
+
+
+@pytest.mark.parametrize(
+    ("scope", "drift", "hangs"), [(Scope(), None, True), (Scope(kernel=("nvjet",)), "grid", False)]
+)
+def test_more_names_than_a_filter_can_hold(scope, drift, hangs):
+    many = [Launch(f"_Z{number}{'x' * 2000}") for number in range(60)]
+    rarest = Launch(f"waiter{'x' * 3000}", hangs=hangs)
+    step = [GEMM] * 40 + many + many[:40]
+    world = World([*step * 5, rarest, GEMM], Request(("program",), "/", scope=scope), drift=drift)
+    world.run()
+    longest = max((attempt.plan.filter for attempt in reversed(world.attempts)), key=lambda each: len(each.exclude))
+    assert 80_000 < len(filter_flags(longest)[3]) < 100_000
+    assert {each.kernel for each in many[:40]} < set(longest.exclude), "the rarest are measured"
+    answer = total(assemble(Evidence(world.job, world.attempts[0].inventory, world.attempts)), world.job.formulas[0])
+    assert (answer.value, answer.complete) == (sum(each.work for each in world.executions[-1]), True)
+
+
+def test_a_kernel_that_hangs_is_the_first_to_be_left_out():
+    world = World([GEMM, *(Launch(f"_Z{number}{'x' * 2000}") for number in range(60))])
+    inventory = world.inventory(None).inventory
+    gemm, hung = (np.array([name.startswith(word) for name in inventory.kernels]) for word in ("nvjet", "_Z59"))
+    assert widened(inventory, gemm, hung & False)[hung].all()
+    assert not widened(inventory, gemm, hung)[hung].any()
