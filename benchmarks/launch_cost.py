@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import resource
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -16,12 +17,14 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ncu_batch.examples.tiny_matmul import Driver
 
+TESTS = Path(__file__).resolve().parents[1] / "tests"
 COUNTER = "sm__ops_path_tensor_src_bf16_dst_fp32.sum"
 LEAN = {"--clock-control": "none", "--cache-control": "none", "--import-sass": "off", "--apply-rules": "off"}
 MODES = {"kernel": {"--profile-from-start": "off"}, "range": {"--replay-mode": "app-range"}}
@@ -41,6 +44,15 @@ class Variant:
     modes: tuple[str, ...] = tuple(MODES)
 
 
+def other_names() -> str:
+    """The whole names of gpt_train's other kernels."""
+    query = "SELECT DISTINCT value FROM CUPTI_ACTIVITY_KIND_KERNEL JOIN StringIds ON id = mangledName"
+    with closing(
+        sqlite3.connect(f"{(TESTS / 'recordings' / 'gpt_train.sqlite').as_uri()}?immutable=1", uri=True)
+    ) as trace:
+        return "|".join(name for (name,) in trace.execute(query) if "nvjet" not in name and "cudnn" not in name)
+
+
 VARIANTS = {
     "lean": Variant(),
     "recording code": Variant({"--import-sass": "on"}),
@@ -49,6 +61,9 @@ VARIANTS = {
     "none matches a long filter": Variant({"--kernel-name": f"regex:^(?!({LONG_NAMES}|.*)$)"}, modes=("kernel",)),
     "tensor kernels": Variant(TENSOR_KERNELS, modes=("kernel",)),
     "tensor kernels, recording code": Variant({**TENSOR_KERNELS, "--import-sass": "on"}, modes=("kernel",)),
+    "tensor kernels, by exclusion": Variant(
+        {"--kernel-name-base": "mangled", "--kernel-name": f"regex:^(?!({other_names()})$).*"}, modes=("kernel",)
+    ),
     "no extra suffixes": Variant({"--disable-extra-suffixes": ""}),
     "no hardware counter": Variant({"--metrics": "launch__grid_size"}, modes=("kernel",)),
     "application replay": Variant({"--replay-mode": "application"}, modes=("kernel",)),
@@ -66,7 +81,7 @@ def launcher(model: str | None) -> tuple[Callable[[], object], int]:
     if not model:
         driver = Driver()
         return lambda: driver.launch(1), 1
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "workloads"))
+    sys.path.insert(0, str(TESTS / "workloads"))
     import zoo
 
     return zoo.gpt_train(), GPT_LAUNCHES

@@ -11,7 +11,7 @@ from ncu_batch.total.evidence import Evidence
 OVERLAP = 4  # launches that are measured again, and must read the same
 _FURTHEST_BACK = 256  # to find them
 _WORTH_ENDING_EARLY = 16  # launches; else the program runs on, and a kernel that the inventory lacks can show up
-# ncu's regular expressions may have 100,000 states: one for each character of a name, and a few more.
+# C++'s std::regex, which ncu carries, stops at 100,000 states: one for each character of a name, and a few more.
 _MOST_STATES, _STATES_A_NAME = 90_000, 6
 
 
@@ -24,7 +24,7 @@ def all_but(inventory: Inventory, kernels: Mask) -> tuple[str, ...]:
 
 
 def widened(inventory: Inventory, taken: Mask, hung: Mask) -> Mask:
-    """With further kernels, the rarest, where no filter could name all that are not taken. They are measured too."""
+    """With further kernels, the rarest, where naming all others would make too long a filter. They are measured too."""
     states = np.array([len(kernel.encode()) + _STATES_A_NAME for kernel in inventory.kernels]) * ~taken
     if states.sum() <= _MOST_STATES:
         return taken

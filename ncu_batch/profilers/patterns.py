@@ -1,6 +1,6 @@
 """Exact names and numbers as regular expressions that survive ncu's command line.
 
-ncu compiles a filter anew at every launch, matched or not, so each character costs time.
+A long filter slows every launch, matched or not.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Filters are kept short, since ncu compiles them at every launch."""
+"""Filters are kept short, since a long one slows every launch."""
 
 import random
 
