@@ -8,9 +8,9 @@ from ncu_batch.model.attempt import Filter, Plan
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.launch import Indices, Inventory
 from ncu_batch.model.request import Scope
-from ncu_batch.plan.filters import kernels_of, spans
+from ncu_batch.plan.filters import spans
 from ncu_batch.total.evidence import Evidence
-from ncu_batch.total.selection import kernels_taken, matched
+from ncu_batch.total.selection import kernels_of, kernels_taken, matched
 
 _SECONDS_A_LAUNCH = 2.0  # some forty passes
 

@@ -7,16 +7,13 @@ from ncu_batch.model.attempt import Filter
 from ncu_batch.model.launch import Indices, Inventory, Mask, union
 from ncu_batch.plan.templates import idle_templates
 from ncu_batch.total.evidence import Evidence
+from ncu_batch.total.selection import kernels_of
 
 OVERLAP = 4  # launches that are measured again, and must read the same
 _FURTHEST_BACK = 256  # to find them
 _WORTH_ENDING_EARLY = 16  # launches; else the program runs on, and a kernel that the inventory lacks can show up
 # C++'s std::regex, which ncu carries, stops at 100,000 states: one for each character of a name, and a few more.
 _MOST_STATES, _STATES_A_NAME = 90_000, 6
-
-
-def kernels_of(inventory: Inventory, launches: Mask) -> Mask:
-    return np.bincount(inventory.kernel[launches], minlength=len(inventory.kernels)) > 0
 
 
 def all_but(inventory: Inventory, kernels: Mask) -> tuple[str, ...]:
@@ -61,7 +58,8 @@ def by_names(evidence: Evidence, wanted: Mask, counters: tuple[str, ...], hung: 
         last = max([last, *shared[shared > first][: OVERLAP - len(before)].tolist()])
         end = last + 1 if end - last > _WORTH_ENDING_EARLY else end
     ends_early = end < len(launches) or inventory.facts.limited
-    count, templates = end - skip if ends_early else None, idle_templates(evidence, kernels)
+    count = end - skip if ends_early else None
+    templates = idle_templates(evidence, kernels)
     return Filter(exclude=all_but(inventory, kernels), skip=skip, count=count, templates=templates)
 
 

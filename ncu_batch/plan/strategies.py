@@ -13,7 +13,7 @@ from ncu_batch.plan.cost import DISASSEMBLY, Costs
 from ncu_batch.plan.recovery import replay_mode
 from ncu_batch.total.evidence import Evidence
 from ncu_batch.total.proofs import provable
-from ncu_batch.total.selection import kernels_taken, matched
+from ncu_batch.total.selection import kernels_of, kernels_taken, matched
 
 # A single start joins nothing and assumes nothing, which is worth a few seconds.
 _WORTH_A_SCREEN = 5.0
@@ -34,7 +34,7 @@ class _Group:
 def launch_by_launch(evidence: Evidence, costs: Costs, blocked: Mask) -> Iterator[Plan]:
     """After a screen nothing follows, since the rest depends on what it finds."""
     inventory = evidence.inventory
-    hung = filters.kernels_of(inventory, blocked)
+    hung = kernels_of(inventory, blocked)
     open_launches = evidence.pending & ~blocked
     free = open_launches & ~hung[inventory.kernel]
     if evidence.job.request.strategy == "per-kernel":
@@ -49,7 +49,7 @@ def launch_by_launch(evidence: Evidence, costs: Costs, blocked: Mask) -> Iterato
         wanted = filters.by_names(evidence, free & group.kernels[inventory.kernel], counters, hung)
         kernels = int(group.kernels.sum())
         yield _plan(evidence, costs, "measure", f"measuring {kernels} kernel{'s' * (kernels > 1)}", counters, wanted)
-    for kernel in np.flatnonzero(filters.kernels_of(inventory, open_launches & ~free)):
+    for kernel in np.flatnonzero(kernels_of(inventory, open_launches & ~free)):
         launches = open_launches & (inventory.kernel == kernel)
         counters = _in_order(evidence, frozenset(c for c, likely in evidence.likely.items() if likely[launches].any()))
         wanted = filters.by_invocation(evidence, launches, counters, blocked)
@@ -74,7 +74,7 @@ def _plan(
 def _screen(evidence: Evidence, costs: Costs, free: Mask, hung: Mask) -> Plan | None:
     """A screen of the kernels that have had none, if that saves more than it costs."""
     inventory, can_prove = evidence.inventory, provable(evidence.counters)
-    kernels = filters.kernels_of(inventory, free) & ~evidence.screened
+    kernels = kernels_of(inventory, free) & ~evidence.screened
     later = int((free & kernels[inventory.kernel]).sum() - kernels.sum())
     narrowed = [counter for counter in evidence.counters if counter not in can_prove[1:]]
     # With one counter to begin with, the gain is in the launches that need none: most, in the models we know.
@@ -101,7 +101,7 @@ def screen_plan(evidence: Evidence, costs: Costs, kernels: Mask, end_early: bool
 def _fewest_starts(evidence: Evidence, costs: Costs, free: Mask) -> list[_Group]:
     """Kernels that need the same counters share a start. Groups merge while a start costs more than the passes."""
     inventory = evidence.inventory
-    needs = {counter: filters.kernels_of(inventory, likely & free) for counter, likely in evidence.likely.items()}
+    needs = {counter: kernels_of(inventory, likely & free) for counter, likely in evidence.likely.items()}
     sizes = np.bincount(inventory.kernel[free], minlength=len(inventory.kernels))
     alike: dict[frozenset[str], Mask] = {}
     for kernel in np.flatnonzero(sizes):
@@ -124,7 +124,7 @@ def _fewest_starts(evidence: Evidence, costs: Costs, free: Mask) -> list[_Group]
 
 def _one_kernel_each(evidence: Evidence, free: Mask) -> Iterator[_Group]:
     inventory, scope = evidence.inventory, evidence.job.request.scope
-    left = filters.kernels_of(inventory, free)
+    left = kernels_of(inventory, free)
     by_pattern = [kernels_taken(inventory, replace(scope, kernel=(pattern,))) for pattern in scope.kernel]
     for kernels in by_pattern or (np.arange(len(left)) == kernel for kernel in np.argsort(inventory.first)):
         if (kernels := kernels & left).any():

@@ -11,6 +11,7 @@ import numpy as np
 from ncu_batch.model.launch import Mask
 from ncu_batch.plan.cost import FILTER_CHARACTER
 from ncu_batch.total.evidence import Evidence
+from ncu_batch.total.selection import kernels_of
 
 _LIBRARIES = ("_ZN2at6native", "_ZN14at_cuda_detail3cub")
 _LENGTH = re.compile(r"[0-9]+")
@@ -34,7 +35,7 @@ def idle_templates(evidence: Evidence, taken: Mask) -> tuple[str, ...]:
         return ()
     plain = np.array([not proof.opcodes for proof in evidence.proofs] + [False])[evidence.proof]
     idle = np.logical_and.reduce([plain, *evidence.zero.values()])
-    needed = taken | (np.bincount(inventory.kernel[~idle], minlength=len(taken)) > 0)
+    needed = taken | kernels_of(inventory, ~idle)
     templates = [template_of(kernel) for kernel in inventory.kernels]
     spared = set(filter(None, templates)) - {templates[kernel] for kernel in np.flatnonzero(needed)}
     saved = sum(

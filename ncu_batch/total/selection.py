@@ -8,6 +8,10 @@ from ncu_batch.model.request import Scope
 from ncu_batch.total.attribution import in_ranges
 
 
+def kernels_of(inventory: Inventory, launches: Mask) -> Mask:
+    return np.bincount(inventory.kernel[launches], minlength=len(inventory.kernels)) > 0
+
+
 def kernels_taken(inventory: Inventory, scope: Scope) -> Mask:
     """For each kernel, whether `--kernel` and `--exclude` keep it."""
     names = zip(inventory.kernels, inventory.names, strict=True)
