@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from browser import chromium
 
+from ncu_batch.compare import difference
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.formulas import named
 from ncu_batch.report.html import run_page
-from ncu_batch.total.comparison import difference
-from ncu_batch.total.ledger import Ledger, Result
+from ncu_batch.totals.table import LaunchTable, Result
 
 KERNELS, MODULES, TRIES = 200, 400, 5
 # Until the frame that shows the outcome has been laid out.
@@ -47,13 +47,13 @@ def made_up(launches: int, seed: int = 0) -> Result:
     values = {counter: np.zeros(launches) for counter in formulas[0].counters}
     values[formulas[0].counters[3]] = (kernel % 4 == 0) * random.integers(1, 2**14, launches) * 2.0**22
     values["dram__bytes.sum"] = random.integers(1, 2**22, launches) * 32.0
-    return Result("made up", Ledger(table, values), formulas)
+    return Result("made up", LaunchTable(table, values), formulas)
 
 
 def taken(result: Result, rows: np.ndarray) -> Result:
-    ledger = result.ledger
+    ledger = result.table
     values = {counter: column[rows] for counter, column in ledger.values.items()}
-    return replace(result, ledger=Ledger(ledger.launches.iloc[rows].reset_index(drop=True), values))
+    return replace(result, ledger=LaunchTable(ledger.launches.iloc[rows].reset_index(drop=True), values))
 
 
 def time_compare(result: Result) -> None:

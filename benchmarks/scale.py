@@ -23,20 +23,20 @@ from pathlib import Path
 
 import pandas as pd
 
-from ncu_batch.collect.inventory import build_inventory
+from ncu_batch.engines.inventory import build_inventory
+from ncu_batch.engines.ncu.plan.planner import plan
+from ncu_batch.formats.report import read_report
+from ncu_batch.formats.trace import read_trace
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.formulas import named
 from ncu_batch.model.attempt import Attempt, Outcome, Plan, Proof
 from ncu_batch.model.launch import Inventory
 from ncu_batch.model.request import Request
 from ncu_batch.model.run import Job
-from ncu_batch.plan.planner import plan
-from ncu_batch.read.report import read_report
-from ncu_batch.read.trace import read_trace
 from ncu_batch.report.text import summary
-from ncu_batch.results import load
+from ncu_batch.runs import load
 from ncu_batch.store.folder import RunFolder
-from ncu_batch.total.selection import matched
+from ncu_batch.totals.selection import matched
 
 RECORDINGS = Path(__file__).parents[1] / "tests" / "recordings"
 BF16 = "sm__ops_path_tensor_src_bf16_dst_fp32.sum"

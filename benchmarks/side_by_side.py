@@ -27,9 +27,9 @@ from typing import Any
 import psutil
 
 from ncu_batch.collect import preflight
+from ncu_batch.formats.report import read_report
 from ncu_batch.model.request import Request
-from ncu_batch.read.report import read_report
-from ncu_batch.results import load, open_run
+from ncu_batch.runs import load, open_run
 
 WORKLOADS = Path(__file__).parents[1] / "tests" / "workloads"
 OPS = "sm__ops_path_tensor_{}.sum"
@@ -124,16 +124,16 @@ def ours(work: Work, *flags: str, cold: bool = True) -> Figures:
             [sys.executable, "-c", NCU_BATCH, "run", "-q", "-o", folder, *flags, "--", *work.command]
         )
     attempts, result = open_run(folder).attempts, load(folder)
-    sizes = result.ledger.launches["kernel"].value_counts()
+    sizes = result.table.launches["kernel"].value_counts()
     return {
         "seconds": seconds,
         "answer": result.totals["tensor_flops"].value,
         "own_cpu_seconds": float(lines[-1][1]) + sum(helpers.values()),
         "attempts": [{"why": a.plan.why, "seconds": a.outcome.seconds, "pace": a.outcome.pace} for a in attempts],
-        "starts": result.details["starts"],
+        "starts": result.details.starts,
         "launches": result.launches,
         "kernels": {str(name): int(count) for name, count in sizes.items()},
-        "environment": {key: result.details["environment"][key] for key in ("gpu", "driver", "ncu", "software")},
+        "environment": {key: result.details.environment[key] for key in ("gpu", "driver", "ncu", "software")},
     }
 
 

@@ -10,8 +10,8 @@ from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.model.request import DEFAULT_METRIC, VIEWS, Request, Scope
 from ncu_batch.report.text import summary
 from ncu_batch.report.views import view
-from ncu_batch.results import load as load_result
-from ncu_batch.total.ledger import Result, Total
+from ncu_batch.runs import load as load_result
+from ncu_batch.totals.table import Result, Total
 
 __all__ = ["BadInput", "Error", "Run", "Total", "load", "run"]
 
@@ -24,7 +24,7 @@ class Run:
 
     @property
     def path(self) -> Path:
-        return Path(self._result.details["run"])
+        return Path(self._result.details.run or "")
 
     @property
     def totals(self) -> dict[str, Total]:
@@ -83,7 +83,7 @@ def run(
     command line exits with 2 or 1 and prints no total. Missing launches raise nothing: see `Run.complete`.
     """
     from ncu_batch.collect.loop import begin  # Linux only, unlike the rest
-    from ncu_batch.collect.session import Sitting
+    from ncu_batch.execution.session import RunOptions
 
     if isinstance(command, str):
         raise BadInput(f"The command must be a list of words, such as {command.split()!r}: no shell is involved.")
@@ -97,8 +97,8 @@ def run(
         deterministic=deterministic,
         annotate=annotate,
     )
-    sitting = Sitting({**os.environ, **(env or {})}, budget, quiet)
-    return Run(begin(request, None if output is None else Path(output), sitting).result)
+    options = RunOptions({**os.environ, **(env or {})}, budget, quiet)
+    return Run(begin(request, None if output is None else Path(output), options).result)
 
 
 def _several(value: str | Sequence[str]) -> tuple[str, ...]:

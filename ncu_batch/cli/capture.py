@@ -9,8 +9,8 @@ from ncu_batch.cli import options
 from ncu_batch.model.errors import COMPLETE, INCOMPLETE, BadInput
 
 if TYPE_CHECKING:
+    from ncu_batch.engines.ncu.measurements import Measurements
     from ncu_batch.model.launch import Indices
-    from ncu_batch.total.evidence import Evidence
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,22 +27,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from ncu_batch.collect.capture import capture
-    from ncu_batch.plan import capture as choice
+    from ncu_batch.engines.ncu.capture import capture
+    from ncu_batch.engines.ncu.plan import capture as choice
 
     if args.limit < 1 or (args.top is not None and args.top < 1):
         raise BadInput("--top and --limit must be at least 1.")
 
-    def choose(evidence: "Evidence") -> "Indices":
+    def choose(measurements: "Measurements") -> "Indices":
         if args.launch or args.top:
-            return choice.by_index(evidence, args.launch) if args.launch else choice.by_time(evidence, args.top)
+            return choice.by_index(measurements, args.launch) if args.launch else choice.by_time(measurements, args.top)
         by_module = args.module is not None
-        found = choice.by_module(evidence, args.module) if by_module else choice.by_kernel(evidence, args.kernel)
+        found = (
+            choice.by_module(measurements, args.module) if by_module else choice.by_kernel(measurements, args.kernel)
+        )
         if len(found) > args.limit:
             print(f"ncu-batch: taking the first {args.limit} of {len(found):,} launches; see --limit", file=sys.stderr)
         return found[: args.limit]
 
-    report, captured, lost = capture(args.folder, choose, args.output, options.sitting_of(args))
+    report, captured, lost = capture(args.folder, choose, args.output, options.run_options_of(args))
     print(f"ncu-batch: captured launches {', '.join(map(str, captured))}", file=sys.stderr)
     if len(lost):
         print(f"ncu-batch: could not capture launches {', '.join(map(str, lost))}", file=sys.stderr)

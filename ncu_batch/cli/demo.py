@@ -21,7 +21,7 @@ def main(args: argparse.Namespace) -> int:
     from ncu_batch.examples import RECORDED_RUN, TINY_MATMUL
     from ncu_batch.examples.tiny_matmul import FLOPS
     from ncu_batch.process.gpu import NoGpu, visible_gpus
-    from ncu_batch.results import load
+    from ncu_batch.runs import load
 
     if not args.recording:
         try:
@@ -32,10 +32,10 @@ def main(args: argparse.Namespace) -> int:
             from ncu_batch.collect.loop import begin
 
             request = Request((sys.executable, str(TINY_MATMUL)), os.getcwd(), ncu=args.ncu, nsys=args.nsys)
-            result = begin(request, None, options.sitting_of(args)).result
+            result = begin(request, None, options.run_options_of(args)).result
             known = f"By its source, this example does {FLOPS:,} FLOPs."
             return show(replace(result, notes=(known, *result.notes)), args.format, args.by)
     result = load(RECORDED_RUN)
-    label = f"A RECORDING of a real run on an {result.details['environment']['gpu']}"
-    result = replace(result, title=f"{label}: {result.title}", details={**result.details, "recording": True})
+    label = f"A RECORDING of a real run on an {result.details.gpu}"
+    result = replace(result, title=f"{label}: {result.title}", details=replace(result.details, recording=True))
     return show(result, args.format, args.by)

@@ -31,8 +31,8 @@ def _check(name: str, action: Callable[[], T], describe: Callable[[T], str]) -> 
 
 def main(args: argparse.Namespace) -> int:
     from ncu_batch.collect import preflight
+    from ncu_batch.engines.ncu.find import find_ncu, find_nsys
     from ncu_batch.process.gpu import visible_gpus
-    from ncu_batch.profilers.find import find_ncu, find_nsys
 
     gpus = _check("GPU", lambda: visible_gpus(os.environ), lambda g: f"{len(g)} x {g[0].name}, driver {g[0].driver}")
     chip = _check("chip", lambda: preflight.chip_for(gpus), lambda c: f"{c.name} ({c.family})") if gpus else None
@@ -56,14 +56,14 @@ def main(args: argparse.Namespace) -> int:
 
 def _measure(args: argparse.Namespace) -> int:
     from ncu_batch.collect.loop import begin
-    from ncu_batch.collect.session import Sitting
     from ncu_batch.examples import TINY_MATMUL
     from ncu_batch.examples.tiny_matmul import FLOPS
+    from ncu_batch.execution.session import RunOptions
     from ncu_batch.report.text import headline
 
     with tempfile.TemporaryDirectory(prefix="ncu-batch-") as scratch:
         request = Request((sys.executable, str(TINY_MATMUL)), scratch, ncu=args.ncu, nsys=args.nsys, retries=0)
-        run = begin(request, Path(scratch, "run"), Sitting(budget=120, quiet=True))
+        run = begin(request, Path(scratch, "run"), RunOptions(budget=120, quiet=True))
         total = run.result.totals[DEFAULT_METRIC]
     if not total.complete or total.value != FLOPS:
         said = run.attempts[-1].outcome.detail

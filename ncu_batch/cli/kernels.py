@@ -16,7 +16,7 @@ from ncu_batch.model.errors import COMPLETE, INCOMPLETE, BadInput
 from ncu_batch.model.request import Scope
 
 if TYPE_CHECKING:
-    from ncu_batch.total.ledger import Result
+    from ncu_batch.totals.table import Result
 
 TAKES_COMMAND = True
 
@@ -36,25 +36,31 @@ def main(args: argparse.Namespace) -> int:
     if (args.source is None) == (not args.command):
         raise BadInput("Name one thing to list: a run's folder, a file, or a program after `--`.")
     result = _listed(args)
-    from ncu_batch.report.data import FORMAT
+    from ncu_batch.model.words import counted, printable
+    from ncu_batch.report.data import FORMAT, details_json
     from ncu_batch.report.table import records
     from ncu_batch.report.text import remarks
     from ncu_batch.report.views import view
-    from ncu_batch.report.words import counted, printable
 
     table = view(result, "launch" if args.launches else "kernel")
     if args.format == "json":
         counts = {"launches": result.launches, "kernels": result.kernels}
         print(
             json.dumps(
-                {"format": FORMAT, **counts, "warnings": result.warnings, **result.details, "rows": records(table)}
+                {
+                    "format": FORMAT,
+                    **counts,
+                    "warnings": result.warnings,
+                    **details_json(result.details),
+                    "rows": records(table),
+                }
             )
         )
     else:
         print_view(table, result, args.format)
         lines = [f"{counted(result.launches, 'launch')} of {counted(result.kernels, 'kernel')}", *remarks(result)]
         print("\n".join(map(printable, lines)), file=sys.stderr)
-    return INCOMPLETE if result.ledger.cut_off else COMPLETE
+    return INCOMPLETE if result.table.cut_off else COMPLETE
 
 
 def _listed(args: argparse.Namespace) -> "Result":
@@ -64,16 +70,16 @@ def _listed(args: argparse.Namespace) -> "Result":
 
         request = replace(options.request_of(args), metrics=("time",))
         with tempfile.TemporaryDirectory(prefix="ncu-batch-") as folder:
-            return begin(request, Path(folder), options.sitting_of(args), inventory_only=True).listing(Scope())
+            return begin(request, Path(folder), options.run_options_of(args), inventory_only=True).listing(Scope())
     if scope.steps or scope.max_launches or (scope.nvtx and not os.path.isdir(args.source)):
         raise BadInput(
             "--steps and --max-launches need a program to start, and --nvtx a program or a run. Leave them out."
         )
     if os.path.isdir(args.source):
-        from ncu_batch.results import open_run
+        from ncu_batch.runs import open_run
 
         return open_run(args.source).listing(scope)
-    from ncu_batch.imported import load_kernels
+    from ncu_batch.importers import load_kernels
 
     return load_kernels(
         args.source, kernel=scope.kernel, exclude=scope.exclude, nsys=args.nsys, **reading_options(args)

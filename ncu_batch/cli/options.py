@@ -10,7 +10,7 @@ from ncu_batch.model.errors import BadInput
 from ncu_batch.model.request import DEFAULT_METRIC, Request, Scope, parse_seconds, parse_steps
 
 if TYPE_CHECKING:
-    from ncu_batch.collect.session import Sitting
+    from ncu_batch.execution.session import RunOptions
 
 
 def checked(parse: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -81,7 +81,7 @@ def request_of(args: argparse.Namespace) -> Request:
     return Request(cwd=os.getcwd(), scope=Scope(**given(args, Scope)), **options)
 
 
-def sitting_of(args: argparse.Namespace) -> "Sitting":
-    from ncu_batch.collect.session import Sitting
+def run_options_of(args: argparse.Namespace) -> "RunOptions":
+    from ncu_batch.execution.session import RunOptions
 
-    return Sitting(budget=getattr(args, "budget", None), quiet=args.quiet)
+    return RunOptions(budget=getattr(args, "budget", None), quiet=args.quiet)

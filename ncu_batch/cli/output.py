@@ -10,7 +10,7 @@ from ncu_batch.model.request import VIEWS
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ncu_batch.total.ledger import Result
+    from ncu_batch.totals.table import Result
 
 
 def add_output_options(parser: argparse.ArgumentParser, views: tuple[str, ...] = VIEWS) -> None:
@@ -34,11 +34,11 @@ def print_view(table: "pd.DataFrame", result: "Result", form: str) -> None:
 
 def show(result: "Result", form: str, by: str | None = None) -> int:
     """Print a result, and return the exit status that it calls for."""
+    from ncu_batch.model.words import printable
     from ncu_batch.report.data import result_json
     from ncu_batch.report.table import records
     from ncu_batch.report.text import coverage_line, headline, remarks, summary
     from ncu_batch.report.views import view
-    from ncu_batch.report.words import printable
 
     if form == "json":
         rows = {"by": by, "rows": records(view(result, by))} if by else {}

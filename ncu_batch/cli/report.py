@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from ncu_batch.results import load
+    from ncu_batch.runs import load
     from ncu_batch.sweep import is_sweep, open_sweep
 
     check_html_alone(args)

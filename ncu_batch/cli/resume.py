@@ -27,15 +27,15 @@ def main(args: argparse.Namespace) -> int:
         return _resume_sweep(args)
     if args.gpus or args.slurm:
         raise BadInput(f"--gpus and --slurm are for sweeps, and {args.folder} is none. Leave them out.")
-    run = resume(args.folder, options.sitting_of(args), options.given(args, Request))
+    run = resume(args.folder, options.run_options_of(args), options.given(args, Request))
     return show(run.result, args.format, args.by)
 
 
 def _resume_sweep(args: argparse.Namespace) -> int:
     from ncu_batch.cli.compare import show_repeats
     from ncu_batch.cli.report import show_sweep
-    from ncu_batch.sweep.conduct import resume
     from ncu_batch.sweep.folder import SweepFolder
+    from ncu_batch.sweep.runner import resume
 
     if args.by:
         raise BadInput(f"--by breaks down one run, and {args.folder} is a sweep. Give one of its runs to `report`.")

@@ -11,7 +11,7 @@ from ncu_batch.model.errors import BadInput
 from ncu_batch.model.request import CLOCK_CONTROLS, STRATEGIES, Request
 
 if TYPE_CHECKING:
-    from ncu_batch.results import StoredRun
+    from ncu_batch.runs import StoredRun
 
 TAKES_COMMAND = True
 
@@ -41,14 +41,14 @@ def main(args: argparse.Namespace) -> int:
         return _repeat(request, args)
     from ncu_batch.collect.loop import begin
 
-    run = begin(request, args.output, options.sitting_of(args), inventory_only=args.dry_run)
+    run = begin(request, args.output, options.run_options_of(args), inventory_only=args.dry_run)
     return _show_plan(run, args.format == "json") if args.dry_run else show(run.result, args.format, args.by)
 
 
 def _repeat(request: Request, args: argparse.Namespace) -> int:
     from ncu_batch.cli.compare import show_repeats
     from ncu_batch.cli.sweep import options_of
-    from ncu_batch.sweep.conduct import repeat
+    from ncu_batch.sweep.runner import repeat
 
     if flag := "--dry-run" if args.dry_run else "--by" if args.by else None:
         raise BadInput(f"{flag} is about one run, and --repeat makes several. Leave out one of them.")
@@ -58,20 +58,20 @@ def _repeat(request: Request, args: argparse.Namespace) -> int:
 def _show_plan(run: "StoredRun", as_json: bool) -> int:
     import json
 
-    from ncu_batch.collect.measuring import ncu_command
-    from ncu_batch.plan.cost import costs_of
-    from ncu_batch.plan.planner import outlook
-    from ncu_batch.plan.strategies import after_screen
-    from ncu_batch.profilers.find import find_ncu
-    from ncu_batch.report.words import span
+    from ncu_batch.engines.ncu.find import find_ncu
+    from ncu_batch.engines.ncu.measuring import ncu_command
+    from ncu_batch.engines.ncu.plan.cost import costs_of
+    from ncu_batch.engines.ncu.plan.planner import outlook
+    from ncu_batch.engines.ncu.plan.strategies import after_screen
+    from ncu_batch.model.words import span
 
-    result, evidence, request = run.result, run.evidence, run.job.request
-    assert evidence
-    ncu, costs = find_ncu(request.ncu, run.job.environment.chip), costs_of(evidence)
-    plans = list(outlook(evidence, costs))
-    facts, report = evidence.inventory.facts, run.folder.next_attempt().live_report
+    result, measurements, request = run.result, run.measurements, run.job.request
+    assert measurements
+    ncu, costs = find_ncu(request.ncu, run.job.environment.chip), costs_of(measurements)
+    plans = list(outlook(measurements, costs))
+    facts, report = measurements.inventory.facts, run.folder.next_attempt().live_report
     commands = [[*ncu_command(ncu, request, facts, plan, report), *request.command] for plan in plans]
-    further = after_screen(evidence, costs) if plans and plans[-1].purpose == "screen" else 0.0
+    further = after_screen(measurements, costs) if plans and plans[-1].purpose == "screen" else 0.0
     seconds = sum(plan.seconds for plan in plans) + further
     if as_json:
         counts = {"launches": result.launches, "kernels": result.kernels}
@@ -79,7 +79,7 @@ def _show_plan(run: "StoredRun", as_json: bool) -> int:
             json.dumps({"format": 1, "run": str(run.folder.path), **counts, "seconds": seconds, "commands": commands})
         )
         return 0
-    print(f"{result.launches:,} launches of {result.kernels:,} kernels in {result.details['scope']}")
+    print(f"{result.launches:,} launches of {result.kernels:,} kernels in {result.details.scope}")
     for plan, command in zip(plans, commands, strict=True):
         print(f"\n# {plan.why}: about {span(plan.seconds)}\n{shlex.join(command)}")
     if further:

@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
+from ncu_batch.compare import Member
 from ncu_batch.model.errors import COMPLETE, Error
 from ncu_batch.report.sweep.models import Model
-from ncu_batch.results import StoredRun, open_run
+from ncu_batch.runs import StoredRun, open_run
 from ncu_batch.sweep import Entry, open_sweep
-from ncu_batch.total.comparison import Member
-from ncu_batch.total.ledger import Result
+from ncu_batch.totals.table import Result
 
 
 def run_member(path: Path) -> Member:

@@ -22,8 +22,8 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _sweep_status(path: Path, as_json: bool) -> int:
+    from ncu_batch.model.words import printable
     from ncu_batch.report.data import FORMAT, total_json
-    from ncu_batch.report.words import printable
     from ncu_batch.store.lock import writer_of
     from ncu_batch.sweep.entries import open_sweep, state_of
     from ncu_batch.sweep.folder import SweepFolder
@@ -56,10 +56,10 @@ def _sweep_status(path: Path, as_json: bool) -> int:
 
 
 def _run_status(folder: Path, as_json: bool) -> int:
+    from ncu_batch.model.words import printable, span
     from ncu_batch.report.data import FORMAT, total_json
     from ncu_batch.report.text import headline
-    from ncu_batch.report.words import printable, span
-    from ncu_batch.results import open_run
+    from ncu_batch.runs import open_run
 
     run = open_run(folder)
     totals, progress = run.totals, run.progress

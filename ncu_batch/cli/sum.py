@@ -11,7 +11,7 @@ from ncu_batch.cli.options import metric_names
 from ncu_batch.cli.output import add_output_options, show
 
 if TYPE_CHECKING:
-    from ncu_batch.total.ledger import Result
+    from ncu_batch.totals.table import Result
 
 _METRICS_IN_A_ROW = 4
 
@@ -39,13 +39,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from ncu_batch.imported import load_files
+    from ncu_batch.importers import load_files
 
     metrics = metric_names(args.metric)
     files = args.files or ["-"]
     result = load_files(files, metrics=metrics, kernel=args.kernel, exclude=args.exclude, **reading_options(args))
     if args.by == "file" and len(files) == 1:
-        result.ledger.launches["file"] = result.title
+        result.table.launches["file"] = result.title
     if len(files) == 1 or args.by or args.format == "json":
         return show(result, args.format, args.by)
     if args.format != "table":
@@ -56,9 +56,9 @@ def main(args: argparse.Namespace) -> int:
 
 def _print_files(result: "Result") -> None:
     """A row a file and one for their sum, in which a lower bound is marked as one."""
+    from ncu_batch.model.words import number, printable
     from ncu_batch.report.data import result_json
     from ncu_batch.report.table import in_columns
-    from ncu_batch.report.words import number, printable
 
     def amount(total: dict[str, Any] | None) -> str:
         if total is None or total["value"] is None:
@@ -67,7 +67,7 @@ def _print_files(result: "Result") -> None:
 
     names = list(result.totals)[:_METRICS_IN_A_ROW]
     rows = [["file", "launches", *names]]
-    files: list[dict[str, Any]] = [*result.details["files"], {**result_json(result), "file": "sum"}]
+    files: list[dict[str, Any]] = [*(result.details.files or ()), {**result_json(result), "file": "sum"}]
     for file in files:
         rows.append(
             [printable(file["file"]), number(file["launches"]), *(amount(file["totals"].get(n)) for n in names)]

@@ -13,8 +13,8 @@ from ncu_batch.model.errors import BadInput
 from ncu_batch.model.request import Request
 
 if TYPE_CHECKING:
-    from ncu_batch.sweep.conduct import Options
     from ncu_batch.sweep.definition import Sweep
+    from ncu_batch.sweep.runner import Options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def _gpu_numbers(text: str) -> tuple[str, ...]:
 
 
 def options_of(args: argparse.Namespace) -> "Options":
-    from ncu_batch.sweep.conduct import Options
+    from ncu_batch.sweep.runner import Options
 
     return Options(args.budget, getattr(args, "gpus", ()), getattr(args, "slurm", False), args.quiet)
 
@@ -53,7 +53,7 @@ def main(args: argparse.Namespace) -> int:
 
     sweep, variables = load(args.file)
     sweep = sweep.overridden(options.given(args, Request))
-    from ncu_batch.sweep.conduct import conduct, folder_for
+    from ncu_batch.sweep.runner import conduct, folder_for
 
     path = folder_for(sweep, args.output)
     if args.dry_run:
@@ -68,9 +68,9 @@ def main(args: argparse.Namespace) -> int:
 def _list_runs(sweep: "Sweep", path: Path, form: str) -> None:
     import pandas as pd
 
+    from ncu_batch.model.words import printable
     from ncu_batch.report.data import FORMAT
     from ncu_batch.report.table import write_table
-    from ncu_batch.report.words import printable
     from ncu_batch.sweep.entries import entries_of
     from ncu_batch.sweep.folder import SweepFolder
     from ncu_batch.sweep.words import tally

@@ -9,6 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ncu_batch.engines.ncu import ncu
+from ncu_batch.engines.ncu.find import Tool, call, find_ncu, find_nsys
+from ncu_batch.engines.ncu.messages import PERMISSION_FIX, Messages
 from ncu_batch.examples import TINY_MATMUL
 from ncu_batch.metrics import formulas
 from ncu_batch.metrics.chips import Chip, chip_of
@@ -18,9 +21,7 @@ from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.model.formula import Formula
 from ncu_batch.model.request import Request
 from ncu_batch.process import gpu
-from ncu_batch.profilers import cache, ncu
-from ncu_batch.profilers.find import Tool, call, find_ncu, find_nsys
-from ncu_batch.profilers.messages import PERMISSION_FIX, Messages
+from ncu_batch.store import cache
 
 ROOM_TO_BEGIN = 256 << 20
 NO_PERMISSION = f"The driver does not let this user read GPU counters (ERR_NVGPUCTRPERM). {PERMISSION_FIX}"

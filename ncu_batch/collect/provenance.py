@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 
 from ncu_batch import __version__
 from ncu_batch.collect.preflight import Machine, executable
+from ncu_batch.engines.ncu.find import call
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.launch import Inventory
 from ncu_batch.model.request import Request
 from ncu_batch.model.run import Environment, Job
-from ncu_batch.profilers.find import call
 
 # Other files on a command line may be the program's own output.
 _PROGRAM_TEXT = (".py", ".sh", ".yaml", ".yml", ".toml")

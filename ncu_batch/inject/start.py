@@ -21,7 +21,7 @@ def _load(name: str) -> Any:
 def start() -> None:
     settings = hooks.SETTINGS
     if settings.get("inventory"):
-        hooks.guarded(_load("witness").watch_process)
+        hooks.guarded(_load("program_info").watch_process)
     if settings.get("deterministic"):
         hooks.guarded(_load("deterministic").fix_seeds)
     if settings.get("markers"):

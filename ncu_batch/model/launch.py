@@ -81,7 +81,7 @@ class Collective:
 
 
 @dataclass(frozen=True)
-class Facts:
+class ProgramInfo:
     """What the inventory pass learnt besides the launches."""
 
     window: Literal["program", "region", "steps"] = "program"
@@ -105,7 +105,7 @@ class Inventory:
     """Every launch in the window but for communication, which every later attempt must account for."""
 
     launches: pd.DataFrame
-    facts: Facts
+    facts: ProgramInfo
 
     @property
     def size(self) -> int:

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from ncu_batch.process.census import Census, end_members
+from ncu_batch.process.process_list import ProcessList, end_members
 
 _SET_CHILD_SUBREAPER = 36
 _GRACE = 10.0  # for ncu to close its report once the program is dead; it mostly needs 0.3 s
@@ -30,7 +30,7 @@ class _Guardian:
     def __init__(self, scratch: Path) -> None:
         order = json.loads((scratch / "guardian.json").read_text())
         self._scratch = scratch
-        self._census = Census(Path(order["census"]))
+        self._census = ProcessList(Path(order["census"]))
         self._terminated = False
         # Orphans, and nsys's daemon, become our children rather than init's.
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ncu_batch.process.census import end_members, read_members
+from ncu_batch.process.process_list import end_members, read_members
 
 # Isolated, so that the measured program's PYTHONPATH and folder cannot shadow what the guardian imports.
 _GUARDIAN = "import sys; sys.path[:] = sys.argv[2:]; from ncu_batch.process.guardian import main; main(sys.argv[1])"

@@ -3,7 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from ncu_batch.total.ledger import Result, Total
+from ncu_batch.model.details import Details
+from ncu_batch.totals.table import Result, Total
 
 FORMAT = 1
 _ALWAYS = ("value", "unit", "complete", "measured", "proven_zero", "missing")
@@ -11,6 +12,11 @@ _ALWAYS = ("value", "unit", "complete", "measured", "proven_zero", "missing")
 
 def total_json(total: Total) -> dict[str, Any]:
     return {key: value for key, value in asdict(total).items() if key in _ALWAYS or value not in (None, {}, ())}
+
+
+def details_json(details: Details) -> dict[str, Any]:
+    keys = {key: value for key, value in asdict(details).items() if value is not None and key != "peaks"}
+    return keys | {"drift": details.drift} if details.run else keys
 
 
 def result_json(result: Result) -> dict[str, Any]:
@@ -22,5 +28,5 @@ def result_json(result: Result) -> dict[str, Any]:
         "warnings": list(result.warnings),
         "notes": list(result.notes),
         **({"failure": result.failure} if result.failure else {}),
-        **result.details,
+        **details_json(result.details),
     }

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import pandas as pd
 
-from ncu_batch.report.words import number, printable, shorten
+from ncu_batch.model.words import number, printable, shorten
 
 
 class Figure(str):

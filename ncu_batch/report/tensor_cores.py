@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ncu_batch.model.launch import Floats, union
-from ncu_batch.report.words import counted
-from ncu_batch.total.breakdown import ANALYTIC, analytic_total
-from ncu_batch.total.ledger import Result, exact_sum, weights
+from ncu_batch.model.words import counted
+from ncu_batch.totals.breakdown import ANALYTIC, analytic_total
+from ncu_batch.totals.table import Result, exact_sum, weights
 
 TENSOR_FLOPS = "tensor_flops"
 _NEAR_ZERO = 0.1  # of the analytic count, and of the time in kernels
@@ -25,7 +25,7 @@ def findings(result: Result) -> list[str]:
     formula = next((each for each in result.formulas if each.name == TENSOR_FLOPS), None)
     if formula is None or not result.totals[TENSOR_FLOPS].complete or not result.launches:
         return []
-    launches, executed = result.ledger.launches, result.ledger.per_launch(formula)
+    launches, executed = result.table.launches, result.table.per_launch(formula)
     analytic = analytic_total(result) or 0
     missed = _missed(launches, executed) if analytic else launches.iloc[:0]
     return [*_describe(missed, analytic), *_near_zero(result, executed, missed, analytic)]
@@ -53,12 +53,12 @@ def _describe(missed: pd.DataFrame, analytic: int) -> Iterator[str]:
 
 
 def _near_zero(result: Result, executed: Floats, missed: pd.DataFrame, analytic: int) -> Iterator[str]:
-    ledger, value = result.ledger, result.totals[TENSOR_FLOPS].value
-    weight = weights(ledger)
+    measured, value = result.table, result.totals[TENSOR_FLOPS].value
+    weight = weights(measured)
     reasons = {}
     for pattern, reason in _REASONS.items():
-        names = [name for name in ledger.launches["name"].unique() if re.search(pattern, str(name))]
-        reasons[reason] = ledger.launches["name"].isin(names).to_numpy() & ~(executed > 0)
+        names = [name for name in measured.launches["name"].unique() if re.search(pattern, str(name))]
+        reasons[reason] = measured.launches["name"].isin(names).to_numpy() & ~(executed > 0)
     if value and analytic:
         # Not by the total alone: one padded attention kernel can outweigh all the products that went elsewhere.
         low = min(value, analytic - missed[ANALYTIC].sum()) < _NEAR_ZERO * analytic
@@ -70,7 +70,7 @@ def _near_zero(result: Result, executed: Floats, missed: pd.DataFrame, analytic:
     if not low:
         return
     yield f"The tensor total is {'near zero' if value else 'zero'} because it counts tensor cores only. Here:"
-    found = {reason: int(ledger.counts[mask].sum()) for reason, mask in reasons.items() if mask.any()}
+    found = {reason: int(measured.counts[mask].sum()) for reason, mask in reasons.items() if mask.any()}
     yield from (f"  {counted(count, 'launch')} of {reason}" for reason, count in found.items())
     if not found:
         yield "  the matrix products ran on the CUDA cores" if analytic else "  no kernel gave them floating-point work"

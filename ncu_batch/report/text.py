@@ -1,16 +1,17 @@
 """The summary that `run`, `report` and `sum` print."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from ncu_batch.model.details import SkippedKernel
+from ncu_batch.model.launch import Collective
+from ncu_batch.model.words import counted, number, printable, scaled, shorten
 from ncu_batch.report.table import aligned
 from ncu_batch.report.tensor_cores import TENSOR_FLOPS, findings
 from ncu_batch.report.views import for_the_eye, view
-from ncu_batch.report.words import counted, number, printable, scaled, shorten
-from ncu_batch.total.breakdown import ANALYTIC, analytic_total, grouped
-from ncu_batch.total.ledger import Result, Total, exact_sum
+from ncu_batch.totals.breakdown import ANALYTIC, analytic_total, grouped
+from ncu_batch.totals.table import Result, Total, exact_sum
 
 TOP_KERNELS = 8
 _LISTED = 10
@@ -21,12 +22,12 @@ def summary(result: Result) -> str:
         list(_heading(result)),
         *(list(_total(name, total, result)) for name, total in result.totals.items()),
         findings(result),
-        list(_skipped(result.details.get("skipped", []))),
+        list(_skipped(result.details.skipped or ())),
         _split(result, "phase"),
         _split(result, "step"),
         _split(result, "process"),
         _top_kernels(result),
-        list(_communication(result.details.get("communication", []))),
+        list(_communication(result.details.communication or ())),
         remarks(result),
     ]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines) + "\n"
@@ -58,9 +59,9 @@ def coverage_line(total: Total) -> str:
 def _heading(result: Result) -> Iterator[str]:
     yield result.title
     facts = [f"{counted(result.launches, 'launch')} of {counted(result.kernels, 'kernel')}"]
-    if "scope" in result.details:
-        facts[0] += f" in {result.details['scope']}"
-    if gpu := result.details.get("environment", {}).get("gpu"):
+    if result.details.scope:
+        facts[0] += f" in {result.details.scope}"
+    if gpu := result.details.gpu:
         facts.append(f"on {gpu}")
     yield ", ".join(facts)
 
@@ -77,34 +78,34 @@ def _total(name: str, total: Total, result: Result) -> Iterator[str]:
         yield f"  analytic: {analytic:,} flop from the operators' shapes{share if total.complete else ''}"
     if not (total.value and total.complete):
         return
-    if (steps := result.details.get("steps") or 0) > 1:
+    if (steps := result.details.steps or 0) > 1:
         whole, rest = divmod(total.value, steps)
         yield f"  a step: {number(total.value / steps if rest else whole)} on average over {steps} steps"
     if total.unit not in ("flop", "op", "byte"):
         return
-    launches = result.ledger.launches
+    launches = result.table.launches
     if "duration" in launches and launches["duration"].notna().all() and launches["duration"].any():
         busy = exact_sum(launches["duration"].to_numpy(float))
         yield f"  achieved: {scaled(total.value * 1e9 / busy, total.unit)}/s over {scaled(busy, 'ns')} in kernels"
 
 
-def _skipped(groups: list[Mapping[str, Any]]) -> Iterator[str]:
+def _skipped(groups: Sequence[SkippedKernel]) -> Iterator[str]:
     if groups:
         yield "Not measured launch by launch:"
     for group in groups[:_LISTED]:
-        state = "counted through a range" if group["in_range"] else "MISSING"
-        share = f"{group['time_share']:.1%} of GPU time"
-        yield f"  {shorten(group['name'])}: {counted(group['launches'], 'launch')}, {share}, {state}"
-        yield f"    {group['reason']}"
-        if group.get("reproduce") and not group["in_range"]:
-            yield f"    reproduce: {group['reproduce']}"
+        state = "counted through a range" if group.in_range else "MISSING"
+        share = f"{group.time_share:.1%} of GPU time"
+        yield f"  {shorten(group.name)}: {counted(group.launches, 'launch')}, {share}, {state}"
+        yield f"    {group.reason}"
+        if group.reproduce and not group.in_range:
+            yield f"    reproduce: {group.reproduce}"
     if len(groups) > _LISTED:
         yield f"  and {len(groups) - _LISTED} more; --json lists them all"
 
 
 def _split(result: Result, by: str) -> list[str]:
     """A short table, where the launches have several labels of this kind and values of their own."""
-    launches = result.ledger.launches
+    launches = result.table.launches
     if by not in launches or launches.loc[launches[by] != "", by].nunique() < 2:
         return []
     table = grouped(result, by)
@@ -121,14 +122,14 @@ def _head(table: pd.DataFrame, by: str) -> list[str]:
 
 
 def _top_kernels(result: Result) -> list[str]:
-    if not len(result.ledger.launches):
+    if not len(result.table.launches):
         return []
     return _head(for_the_eye(view(result, "kernel"), result).drop(columns=ANALYTIC, errors="ignore"), "kernel")
 
 
-def _communication(kernels: list[Mapping[str, Any]]) -> Iterator[str]:
+def _communication(kernels: Sequence[Collective]) -> Iterator[str]:
     if kernels:
         yield "Communication, outside the totals:"
     for kernel in kernels:
-        amount = f"{counted(kernel['launches'], 'launch')}, {scaled(kernel['duration'], 'ns')}"
-        yield f"  {shorten(kernel['name'])}: {amount}"
+        amount = f"{counted(kernel.launches, 'launch')}, {scaled(kernel.duration, 'ns')}"
+        yield f"  {shorten(kernel.name)}: {amount}"

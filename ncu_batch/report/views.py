@@ -5,11 +5,11 @@ from typing import Any
 import pandas as pd
 
 from ncu_batch.model.formula import Formula
+from ncu_batch.model.words import number
 from ncu_batch.report.table import Figure, plain
-from ncu_batch.report.words import number
-from ncu_batch.total.breakdown import ANALYTIC, by_launch, grouped, missing_column, with_closing_rows
-from ncu_batch.total.ledger import Result
-from ncu_batch.total.module_tree import PEAK, inclusive_column, module_tree
+from ncu_batch.totals.breakdown import ANALYTIC, by_launch, grouped, missing_column, with_closing_rows
+from ncu_batch.totals.module_tree import PEAK, inclusive_column, module_tree
+from ncu_batch.totals.table import Result
 
 _PLACES = ("process", "device", "stream", "step", "phase")
 _LAUNCH_LABELS = (
@@ -39,7 +39,7 @@ def view(result: Result, by: str) -> pd.DataFrame:
     table = grouped(result, by)
     if by != "kernel":
         return table
-    kernels = result.ledger.launches.drop_duplicates("kernel")
+    kernels = result.table.launches.drop_duplicates("kernel")
     names = dict(zip(kernels["kernel"], kernels["name"], strict=True))
     table.insert(0, "name", [names.get(kernel, kernel) for kernel in table["kernel"]])
     table["kernel"] = table.pop("kernel")
@@ -50,7 +50,7 @@ def view(result: Result, by: str) -> pd.DataFrame:
 
 def lower_bounds(table: pd.DataFrame, result: Result, formula: Formula, inclusive: bool = False) -> list[bool]:
     """Which rows of a grouped table have only part of their value; with `inclusive`, of their subtree's."""
-    cut = result.ledger.lacks_rows
+    cut = result.table.lacks_rows
     flags = [formula.additive and bool(count or cut) for count in table[missing_column(formula.name)]]
     above: list[int] = []
     for row, depth in enumerate(table["depth"].tolist() if inclusive else ()):

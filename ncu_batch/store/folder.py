@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ncu_batch.model.attempt import Attempt, Cubins, Outcome, Plan, Proof
 from ncu_batch.model.errors import BadInput, Error
-from ncu_batch.model.launch import Facts, Inventory
+from ncu_batch.model.launch import Inventory, ProgramInfo
 from ncu_batch.model.run import Job
 from ncu_batch.store.files import read_json, read_table, write_json, write_table
 
@@ -31,7 +31,7 @@ class _Start:
 class _Seal:
     outcome: Outcome
     proofs: tuple[Proof, ...] = ()
-    inventory: Facts | None = None
+    inventory: ProgramInfo | None = None
     has_launches: bool = False
     has_inside: bool = False
     cubins: Cubins | None = None

@@ -12,7 +12,7 @@ from typing import Any
 
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.request import CLOCK_CONTROLS, STRATEGIES, Request, Scope, parse_seconds, parse_steps
-from ncu_batch.report.words import printable
+from ncu_batch.model.words import printable
 from ncu_batch.sweep import values
 from ncu_batch.sweep.definition import MOST_RUNS, Case, Slurm, Sweep, Variables, key_of
 from ncu_batch.sweep.document import Mistake, Value, read_document

@@ -10,7 +10,7 @@ from ncu_batch.sweep.definition import Case, Sweep
 from ncu_batch.sweep.folder import SweepFolder
 
 if TYPE_CHECKING:
-    from ncu_batch.results.loading import State, StoredRun
+    from ncu_batch.runs.loading import State, StoredRun
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def entries_of(folder: SweepFolder, sweep: Sweep) -> list[Entry]:
 
 
 def entry_of(folder: SweepFolder, case: Case, repeat: int) -> Entry:
-    from ncu_batch.results import open_run
+    from ncu_batch.runs import open_run
     from ncu_batch.store.folder import RunFolder
 
     path, failure = folder.run(case.key, repeat), folder.failure(case.key, repeat)
@@ -73,8 +73,8 @@ def entry_of(folder: SweepFolder, case: Case, repeat: int) -> Entry:
 
 def _sized(entry: Entry, case: Case) -> Entry:
     """Without `steps` the window counts as one step. One that `max_launches` cut holds an unknown part of them."""
-    evidence = entry.run.evidence if entry.run else None
-    if evidence and evidence.inventory.facts.limited:
+    measurements = entry.run.measurements if entry.run else None
+    if measurements and measurements.inventory.facts.limited:
         return entry
     start, end = case.request.scope.steps or (0, 1)
     steps = end - start

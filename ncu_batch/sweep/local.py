@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ncu_batch.collect import preflight
-from ncu_batch.collect.start import how_it_ended
+from ncu_batch.engines.ncu.find import find_ncu, find_nsys
+from ncu_batch.execution.start import how_it_ended
 from ncu_batch.model.errors import BadInput
 from ncu_batch.process.gpu import visible_gpus
-from ncu_batch.profilers.find import find_ncu, find_nsys
 from ncu_batch.sweep import schedule
-from ncu_batch.sweep.board import Board
 from ncu_batch.sweep.definition import Sweep, Variables
+from ncu_batch.sweep.progress import Board
 from ncu_batch.sweep.schedule import Turn
 from ncu_batch.sweep.worker import Worker
 

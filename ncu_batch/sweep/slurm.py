@@ -17,15 +17,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ncu_batch.collect.session import Sitting
+from ncu_batch.engines.ncu.find import call
+from ncu_batch.execution.session import RunOptions
 from ncu_batch.model.errors import BadInput, Error
-from ncu_batch.profilers.find import call
 from ncu_batch.store.folder import RunFolder
 from ncu_batch.sweep import config
-from ncu_batch.sweep.board import Board
 from ncu_batch.sweep.definition import Case, Slurm
 from ncu_batch.sweep.entries import Entry, entry_of
 from ncu_batch.sweep.folder import SweepFolder
+from ncu_batch.sweep.progress import Board
 from ncu_batch.sweep.schedule import Turn
 from ncu_batch.sweep.worker import measure
 
@@ -67,7 +67,7 @@ def task(path: str, key: str, repeat: int) -> None:
         folder.set_failure(key, repeat, f"{reason} Run the sweep again, from a file that the nodes can read.")
         return
     budget = min(_task_seconds(sweep.slurm), case.budget or math.inf)
-    sitting = Sitting({**os.environ, **env}, budget if budget < math.inf else None, quiet=True, began=began)
+    sitting = RunOptions({**os.environ, **env}, budget if budget < math.inf else None, quiet=True, began=began)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # submitit ignores it, and a requeue sends no other
     with suppress(KeyboardInterrupt):
         measure(folder, case, repeat, sitting)
@@ -189,9 +189,9 @@ def _parameters(slurm: Slurm) -> dict[str, Any]:
 
 def _gain(entry: Entry) -> int:
     """A number that grows whenever a run gets further."""
-    if not (entry.run and entry.run.evidence):
+    if not (entry.run and entry.run.measurements):
         return 0
-    covered = sum(int((~lacking).sum()) for lacking in entry.run.evidence.lacking.values())
+    covered = sum(int((~lacking).sum()) for lacking in entry.run.measurements.lacking.values())
     return covered + sum(attempt.outcome.end != "interrupted" for attempt in entry.run.attempts)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ncu_batch.model.words import span
 from ncu_batch.report.text import headline
-from ncu_batch.report.words import span
 from ncu_batch.sweep.entries import Entry
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ncu_batch.collect import loop
-from ncu_batch.collect.session import Sitting
+from ncu_batch.execution.session import RunOptions
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.process.threads import ONE_THREAD
 from ncu_batch.store.folder import RunFolder
@@ -24,7 +24,7 @@ from ncu_batch.sweep.folder import SweepFolder
 _WORKER = "import sys; sys.path[:] = sys.argv[1:]; from ncu_batch.sweep.worker import main; main()"
 
 
-def measure(folder: SweepFolder, case: Case, repeat: int, sitting: Sitting) -> None:
+def measure(folder: SweepFolder, case: Case, repeat: int, sitting: RunOptions) -> None:
     """Begin the run or go on with it. How that ended is left in the sweep's folder."""
     path = folder.run(case.key, repeat)
     folder.set_failure(case.key, repeat, None)
@@ -89,7 +89,7 @@ def main() -> None:
     with suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         threading.Thread(target=_stop_when_dismissed, daemon=True).start()
-        sitting = Sitting(order.variables, order.budget, quiet=True, began=order.began)
+        sitting = RunOptions(order.variables, order.budget, quiet=True, began=order.began)
         measure(SweepFolder(Path(order.folder)), order.case, order.repeat, sitting)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         return

@@ -7,8 +7,8 @@ import sys
 import pytest
 from harness import flops
 
+from ncu_batch.engines.ncu import find
 from ncu_batch.model.errors import Error
-from ncu_batch.profilers import find
 
 GEMM = {"kernel": "gemm", "kind": "bf16", "work": 1000}
 

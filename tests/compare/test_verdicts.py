@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from compare.made import FLOPS, TIME, launch, result
+from ncu_batch.compare import Member, compare, exit_code
 from ncu_batch.model.formula import DURATION, Formula, Term
 from ncu_batch.report.comparison.text import comparison_text
-from ncu_batch.total.comparison import Member, compare, exit_code
 
 
 def judged(*results, **options):

@@ -9,10 +9,11 @@ import pandas as pd
 import pytest
 from compare.made import BF16, DRAM, FLOPS, launch, result
 
+from ncu_batch.compare import Member, compare
+from ncu_batch.model.details import SkippedKernel
 from ncu_batch.report.html import comparison_page, run_page, sweep_page
 from ncu_batch.report.html.run import run_view
 from ncu_batch.report.sweep.models import Model
-from ncu_batch.total.comparison import Member, compare
 
 EVIL = "</script><img src=x onerror=console.log(1)><!--&amp;"
 
@@ -85,8 +86,7 @@ def test_it_follows_the_readers_colour_scheme(opened):
 
 
 def test_what_is_missing_comes_first_and_totals_read_as_lower_bounds(opened):
-    skipped = {"name": "waiter", "launches": 1, "time_share": 0.5, "in_range": False}
-    skipped |= {"reason": "ncu stalls in it", "reproduce": "ncu ./app"}
+    skipped = SkippedKernel("waiter", "waiter", 1, 2, 0.5, False, "ncu stalls in it", "ncu ./app")
     launches = [
         launch("gemm", 7, module="net.a"),
         launch("gemm", None, module="net.a"),

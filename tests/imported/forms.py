@@ -6,10 +6,10 @@ import random
 import textwrap
 from dataclasses import dataclass
 
+from ncu_batch.formats.exports.text import read_text
+from ncu_batch.formats.exports.unpack import unpacked
 from ncu_batch.model.errors import BadInput
-from ncu_batch.read.exports.text import read_text
-from ncu_batch.read.exports.unpack import unpacked
-from ncu_batch.total.ledger import exact_sum
+from ncu_batch.totals.table import exact_sum
 
 HMMA, BYTES, TIME = "sm__inst_executed_pipe_tensor_op_hmma.sum", "dram__bytes.sum", "gpu__time_duration.sum"
 UNITS = {BYTES: "byte", TIME: "ns", HMMA: "inst"}

@@ -6,8 +6,8 @@ import pytest
 
 from imported import forms
 from imported.test_fuzz import WORDS
+from ncu_batch.formats.exports.records import Records
 from ncu_batch.model.errors import BadInput
-from ncu_batch.read.exports.records import Records
 
 
 def outcome(text, decimal):
@@ -41,7 +41,7 @@ def edited(text, rng):
 @pytest.mark.parametrize("form", [forms.long_csv, forms.wide_csv])
 def test_bulk_and_row_by_row_agree(form, monkeypatch):
     for module in ("ncu_long", "ncu_wide"):
-        monkeypatch.setattr(f"ncu_batch.read.exports.{module}.NOTICED", 5)
+        monkeypatch.setattr(f"ncu_batch.formats.exports.{module}.NOTICED", 5)
     in_bulk, take_many = [], Records.take_many
 
     def counted(*arguments):

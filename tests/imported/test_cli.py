@@ -260,7 +260,7 @@ def test_options_that_cannot_be_met(total, file, flags, cause):
 
 @pytest.mark.parametrize("limit", ["unpack.LARGEST_UNPACKED", "text.LONGEST_SILENCE"])
 def test_the_limits_on_unpacking(total, monkeypatch, limit):
-    monkeypatch.setattr(f"ncu_batch.read.exports.{limit}", 2 << 20)
+    monkeypatch.setattr(f"ncu_batch.formats.exports.{limit}", 2 << 20)
     status, error = total(gzip.compress(b"\n" * (4 << 20)))
     assert status == 2
     assert "the limit" in error
@@ -268,7 +268,7 @@ def test_the_limits_on_unpacking(total, monkeypatch, limit):
 
 @pytest.mark.parametrize("line", ["==PROF== Connected", '==PROF== Profiling "k": 0%', "Name"])
 def test_the_limit_on_lines_that_only_look_like_a_profilers(total, monkeypatch, line):
-    monkeypatch.setattr("ncu_batch.read.exports.text.MOST_IDLE_LINES", 50_000)
+    monkeypatch.setattr("ncu_batch.formats.exports.text.MOST_IDLE_LINES", 50_000)
     status, error = total(gzip.compress(f"{line}\n".encode() * 300_000))
     assert status == 2 and "50,000 lines" in error
 

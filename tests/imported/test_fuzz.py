@@ -6,7 +6,7 @@ import os
 import random
 
 from imported import forms
-from ncu_batch.imported import load_files, load_kernels
+from ncu_batch.importers import load_files, load_kernels
 from ncu_batch.model.errors import BadInput
 from ncu_batch.report.data import result_json
 from ncu_batch.report.text import summary

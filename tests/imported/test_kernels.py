@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ncu_batch.imported import load_kernels
+from ncu_batch.importers import load_kernels
 from ncu_batch.model.errors import BadInput
 
 RECORDINGS = Path(__file__).resolve().parents[1] / "recordings"
@@ -34,7 +34,7 @@ OTHERS = "\n".join(LOOK_ALIKES.values())
 def test_both_profilers_list_one_training_step_alike(name):
     result = load_kernels(str(RECORDINGS / name))
     assert (result.launches, result.kernels, result.formulas, result.exit_code) == (784, 53, (), 0)
-    assert (result.ledger.launches["duration"] > 0).all()
+    assert (result.table.launches["duration"] > 0).all()
 
 
 def test_a_compressed_trace_and_a_selection(tmp_path):
@@ -43,21 +43,21 @@ def test_a_compressed_trace_and_a_selection(tmp_path):
 
 
 def test_a_kernel_whose_name_is_not_mangled_still_has_a_name():
-    assert all(load_kernels(str(RECORDINGS / "gemms.ncu-rep")).ledger.launches["name"])
+    assert all(load_kernels(str(RECORDINGS / "gemms.ncu-rep")).table.launches["name"])
 
 
 @pytest.mark.parametrize("text", [TRACE, SUMMARY, ALL_WORK, OTHERS + SUMMARY + OTHERS, SUMMARY + TRACE])
 def test_nsys_csv_gives_each_launch_once_and_no_memory_operation(tmp_path, text):
     (tmp_path / "stats").write_text(text)
     result = load_kernels(str(tmp_path / "stats"))
-    assert (result.launches, result.kernels, result.ledger.launches["duration"].sum()) == (2, 1, 6592)
+    assert (result.launches, result.kernels, result.table.launches["duration"].sum()) == (2, 1, 6592)
     assert result.exit_code == 0
 
 
 def test_a_trace_that_was_cut(tmp_path):
     (tmp_path / "stats").write_text(TRACE[:-20])
     result = load_kernels(str(tmp_path / "stats"))
-    assert (result.ledger.launches["grid"].tolist(), result.exit_code) == (["1x1x1"], 3)
+    assert (result.table.launches["grid"].tolist(), result.exit_code) == (["1x1x1"], 3)
 
 
 @pytest.mark.parametrize("what", LOOK_ALIKES)

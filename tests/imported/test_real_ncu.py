@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ncu_batch.imported import load_files
+from ncu_batch.importers import load_files
 
 RECORDINGS = Path(__file__).resolve().parents[1] / "recordings"
 NCUS = [path for path in os.environ.get("NCU_BATCH_TEST_NCU", "").split(":") if path]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ncu_batch.imported import load_files, load_kernels
+from ncu_batch.importers import load_files, load_kernels
 from ncu_batch.model.errors import BadInput
 
 SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
@@ -28,5 +28,5 @@ def test_a_sample_gives_what_its_manifest_expects(sample):
     assert (result.launches, result.kernels) == (expect["launches"], expect["kernels"])
     assert {name: result.totals[name].value for name in expect["totals"]} == pytest.approx(expect["totals"], rel=1e-14)
     assert {name: total.missing for name, total in result.totals.items() if total.missing} == expect["missing"]
-    assert bool(set(result.details.get("rounded", ())) & set(expect["totals"])) == expect.get("rounded", False)
+    assert bool(set(result.details.rounded or ()) & set(expect["totals"])) == expect.get("rounded", False)
     assert result.exit_code == (3 if expect["missing"] else 0)

@@ -12,7 +12,7 @@ import pytest
 
 import ncu_batch.inject
 from labels.traces import launches_of, read_events, thinned
-from ncu_batch.total.attribution import attribute
+from ncu_batch.labels import attribute
 
 STAND_IN = Path(__file__).with_name("stand_in")
 SITE = Path(ncu_batch.inject.__file__).with_name("site")

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labels.traces import launch_table, nvtx_table
-from ncu_batch.read.report import read_report
-from ncu_batch.read.trace import read_trace
-from ncu_batch.total.attribution import attribute, in_ranges, libraries, range_names
-from ncu_batch.total.attribution.timeline import Nest
+from ncu_batch.formats.report import read_report
+from ncu_batch.formats.trace import read_trace
+from ncu_batch.labels import attribute, in_ranges, libraries, range_names
+from ncu_batch.labels.timeline import Nest
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 

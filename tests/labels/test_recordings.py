@@ -5,9 +5,9 @@ import lzma
 import pytest
 from harness import RECORDINGS
 
-from ncu_batch.collect.inventory import build_inventory
+from ncu_batch.engines.inventory import build_inventory
+from ncu_batch.formats.trace import read_trace
 from ncu_batch.model.request import Request, Scope
-from ncu_batch.read.trace import read_trace
 
 
 @pytest.fixture

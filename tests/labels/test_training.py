@@ -3,7 +3,7 @@
 import pytest
 
 from labels.traces import launches_of, thinned, with_autograd_thread
-from ncu_batch.total.attribution import in_ranges
+from ncu_batch.labels import in_ranges
 
 PROGRAM = """
 from torch.utils.checkpoint import checkpoint

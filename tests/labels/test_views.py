@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ncu_batch.model.details import Details
 from ncu_batch.model.formula import Formula, Term
 from ncu_batch.report.table import aligned
 from ncu_batch.report.text import summary
 from ncu_batch.report.views import for_the_eye, view
-from ncu_batch.total.breakdown import analytic_total
-from ncu_batch.total.ledger import Ledger, Result
+from ncu_batch.totals.breakdown import analytic_total
+from ncu_batch.totals.table import LaunchTable, Result
 
 FLOPS = Formula("tensor_flops", "flop", (Term("counter", 1, "bf16"),))
 ROWS = [
@@ -27,7 +28,7 @@ def result(rows=ROWS, labelled=True, **ledger):
     table = (table if labelled else table[["name"]]).assign(kernel=table["name"], duration=10, stream=7, grid="1x1x1")
     table = table.astype({name: "category" for name in table if not pd.api.types.is_numeric_dtype(table[name])})
     modules = {"Net.body": {"class": "Sequential", "peak_bytes": 4096}}
-    return Result("title", Ledger(table, values, **ledger), (FLOPS,), details={"modules": modules, "steps": 2})
+    return Result("title", LaunchTable(table, values, **ledger), (FLOPS,), details=Details(modules=modules, steps=2))
 
 
 @pytest.mark.parametrize("labelled", [True, False])

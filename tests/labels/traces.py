@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pandas as pd
 
-from ncu_batch.read.nvtx import read_nvtx
+from ncu_batch.formats.nvtx import read_nvtx
 
 # On a GPU, these operators launch a kernel.
 WORKING = re.compile(

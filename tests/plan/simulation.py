@@ -7,14 +7,14 @@ import pandas as pd
 from standin.cuda import TYPES
 from standin.filtering import Filtering, parse
 
+from ncu_batch.engines.ncu.ncu import filter_flags
+from ncu_batch.engines.ncu.plan.planner import Stop, plan
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.formulas import named
 from ncu_batch.model.attempt import Attempt, Cubins, Outcome, Proof
-from ncu_batch.model.launch import Facts, Inventory
+from ncu_batch.model.launch import Inventory, ProgramInfo
 from ncu_batch.model.request import Request
 from ncu_batch.model.run import Job
-from ncu_batch.plan.planner import Stop, plan
-from ncu_batch.profilers.ncu import filter_flags
 
 KINDS = [None, None, "fp16", "bf16", "tf32"]
 TEXT = dict.fromkeys(["kernel", "name", "process", "grid", "block"], "category")
@@ -92,7 +92,9 @@ class World:
         times = [1000 * number for number in range(len(launches))]
         jit = tuple({each.kernel for each in launches if not each.kernel.startswith("_Z")})
         limited = len(everything) >= (self.request.scope.max_launches or 10**9)
-        facts = Facts("region" if self.region else "program", int(self.region), limited, seconds=self.seconds, jit=jit)
+        facts = ProgramInfo(
+            "region" if self.region else "program", int(self.region), limited, seconds=self.seconds, jit=jit
+        )
         inventory = Inventory(table(launches).assign(start=times, issued=times, graph=False), facts)
         return Attempt(1, step, Outcome("finished"), inventory=inventory)
 

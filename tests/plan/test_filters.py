@@ -8,15 +8,15 @@ from harness import RECORDINGS
 from plan.simulation import Launch, World
 from standin.filtering import Filtering, parse
 
+from ncu_batch.engines.ncu.measurements import Measurements
+from ncu_batch.engines.ncu.merge import assemble
+from ncu_batch.engines.ncu.ncu import filter_flags
+from ncu_batch.engines.ncu.plan.filters import widened
+from ncu_batch.engines.ncu.plan.templates import template_of
+from ncu_batch.formats.trace import read_trace
 from ncu_batch.model.attempt import Filter
 from ncu_batch.model.request import Request, Scope
-from ncu_batch.plan.filters import widened
-from ncu_batch.plan.templates import template_of
-from ncu_batch.profilers.ncu import filter_flags
-from ncu_batch.read.trace import read_trace
-from ncu_batch.total.assembly import assemble
-from ncu_batch.total.evidence import Evidence
-from ncu_batch.total.ledger import total
+from ncu_batch.totals.table import total
 
 ELEMENTWISE = "_ZN2at6native18elementwise_kernelI"
 CUTLASS = "_ZN7cutlass7Kernel2I"
@@ -59,8 +59,12 @@ def measured(step, steps=2000, scope=None, world=World):
     """The templates that the measuring attempt excludes, and what came of the run."""
     world = world(step * steps, Request(("program",), "/", scope=scope or Scope()))
     world.run()
-    evidence = Evidence(world.job, world.attempts[0].inventory, world.attempts)
-    return world.attempts[2].plan.filter.templates, total(assemble(evidence), world.job.formulas[0]), evidence.drift
+    measurements = Measurements(world.job, world.attempts[0].inventory, world.attempts)
+    return (
+        world.attempts[2].plan.filter.templates,
+        total(assemble(measurements), world.job.formulas[0]),
+        measurements.drift,
+    )
 
 
 PLAIN = [instance(template, number) for template in (ELEMENTWISE, CUTLASS) for number in range(3)]
@@ -109,7 +113,9 @@ def test_more_names_than_a_filter_can_hold(scope, drift, hangs):
     longest = max((attempt.plan.filter for attempt in reversed(world.attempts)), key=lambda each: len(each.exclude))
     assert 80_000 < len(filter_flags(longest)[3]) < 100_000
     assert {each.kernel for each in many[:40]} < set(longest.exclude), "the rarest are measured"
-    answer = total(assemble(Evidence(world.job, world.attempts[0].inventory, world.attempts)), world.job.formulas[0])
+    answer = total(
+        assemble(Measurements(world.job, world.attempts[0].inventory, world.attempts)), world.job.formulas[0]
+    )
     assert (answer.value, answer.complete) == (sum(each.work for each in world.executions[-1]), True)
 
 

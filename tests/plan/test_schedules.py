@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 from plan.simulation import KINDS, Launch, World
 
+from ncu_batch.engines.ncu.measurements import Measurements
+from ncu_batch.engines.ncu.merge import assemble
 from ncu_batch.model.request import Request, Scope
-from ncu_batch.total.assembly import assemble
-from ncu_batch.total.evidence import Evidence
-from ncu_batch.total.ledger import total
+from ncu_batch.totals.table import total
 
 
 def random_world(seed):
@@ -59,8 +59,8 @@ def check(world):
     if world.run().kind == "refused":
         assert not in_scope(world, world.executions[0])
         return "refused"
-    evidence = Evidence(world.job, world.attempts[0].inventory, world.attempts)
-    ledger = assemble(evidence)
+    measurements = Measurements(world.job, world.attempts[0].inventory, world.attempts)
+    ledger = assemble(measurements)
     answer = total(ledger, world.job.formulas[0])
     assert sum(attempt.outcome.starts for attempt in world.attempts) <= 60 + 5
     assert answer.measured + answer.proven_zero + answer.missing == len(ledger.launches) + ledger.unlisted
@@ -73,12 +73,12 @@ def check(world):
         assert (answer.value or 0) <= max(truths), "a lower bound is one"
     if not world.drift:
         # Amounts are unique, so a launch counted twice, or in another's place, shows.
-        assert evidence.drift is None
+        assert measurements.drift is None
         values = ledger.per_launch(world.job.formulas[0])
         works = [each.work for each in in_scope(world, world.executions[0])]
         assert all(value == work for value, work in zip(values, works, strict=True) if value == value)
         assert answer.complete or world.mishaps or any(each.hangs or each.too_big for each in world.launches)
-    return ("drifted" if evidence.drift else "steady") + (" complete" if answer.complete else " lower bound")
+    return ("drifted" if measurements.drift else "steady") + (" complete" if answer.complete else " lower bound")
 
 
 @pytest.mark.parametrize("batch", range(12))

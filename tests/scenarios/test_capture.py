@@ -1,6 +1,6 @@
 import subprocess
 
-from ncu_batch.read.report import read_report
+from ncu_batch.formats.report import read_report
 
 
 def test_capture_holds_just_the_launches_asked_for(machine):

@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ncu_batch.collect.output import ProgramLog
+from ncu_batch.engines.ncu import patterns
+from ncu_batch.execution.output import ProgramLog
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.counters import HMMA, TENSOR_OPS, is_additive
 from ncu_batch.metrics.formulas import named, resolve
 from ncu_batch.metrics.opcodes import can_move
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.request import parse_seconds
-from ncu_batch.profilers import patterns
-from ncu_batch.total.ledger import exact_sum
+from ncu_batch.totals.table import exact_sum
 
 
 def moved(chip, *opcodes):

@@ -6,16 +6,16 @@ from dataclasses import replace
 import pytest
 from harness import RECORDINGS
 
-from ncu_batch.collect.inventory import build_inventory
+from ncu_batch.engines.inventory import build_inventory
+from ncu_batch.engines.ncu.measurements import Measurements
+from ncu_batch.engines.ncu.merge import assemble
+from ncu_batch.formats.report import read_report
+from ncu_batch.formats.trace import read_trace
 from ncu_batch.metrics.formulas import plain
 from ncu_batch.model.attempt import Attempt, Outcome, Plan
 from ncu_batch.model.request import Request, Scope
 from ncu_batch.model.run import Job
-from ncu_batch.read.report import read_report
-from ncu_batch.read.trace import read_trace
-from ncu_batch.total.assembly import assemble
-from ncu_batch.total.evidence import Evidence
-from ncu_batch.total.ledger import total
+from ncu_batch.totals.table import total
 
 BF16 = "sm__ops_path_tensor_src_bf16_dst_fp32.sum"
 
@@ -31,6 +31,6 @@ def test_a_step_and_its_ranges(nvtx, flops):
     with lzma.open(RECORDINGS / "gpt_train_bf16.ncu-rep.xz") as file:
         readings = read_report(file, BF16.__eq__).launches.assign(process="python").astype({"process": "category"})
     attempt = Attempt(2, Plan("measure", counters=(BF16,)), Outcome("finished"), readings)
-    evidence = Evidence(job, build_inventory(trace, {}, {}, job.request), [attempt])
-    answer = total(assemble(evidence), job.formulas[0])
-    assert (answer.value, answer.complete, evidence.drift) == (flops, True, None)
+    measurements = Measurements(job, build_inventory(trace, {}, {}, job.request), [attempt])
+    answer = total(assemble(measurements), job.formulas[0])
+    assert (answer.value, answer.complete, measurements.drift) == (flops, True, None)

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 from harness import RECORDINGS
 
-from ncu_batch.model.launch import Facts, Inventory
-from ncu_batch.read.range_contents import read_contents
-from ncu_batch.read.trace import read_trace
-from ncu_batch.total.range_check import RangeCheck, check_range
+from ncu_batch.engines.ncu.range_check import RangeCheck, check_range
+from ncu_batch.formats.range_contents import read_contents
+from ncu_batch.formats.trace import read_trace
+from ncu_batch.model.launch import Inventory, ProgramInfo
 
 REPORT = (RECORDINGS / "handshake_range.ncu-rep").read_bytes()
 
@@ -17,7 +17,7 @@ REPORT = (RECORDINGS / "handshake_range.ncu-rep").read_bytes()
 @pytest.fixture
 def inventory():
     launches = read_trace(RECORDINGS / "handshake.sqlite").launches.assign(graph=False, process="main")
-    return Inventory(launches.astype({"process": "category"}), Facts("region", 1))
+    return Inventory(launches.astype({"process": "category"}), ProgramInfo("region", 1))
 
 
 @pytest.fixture

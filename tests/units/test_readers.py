@@ -7,12 +7,12 @@ import lzma
 import pytest
 from harness import RECORDINGS
 
+from ncu_batch.engines.ncu.messages import Messages
+from ncu_batch.formats.excerpts import copy_launches, specimens, write_specimens
+from ncu_batch.formats.report import read_report
+from ncu_batch.formats.sass import read_sass
+from ncu_batch.formats.trace import read_trace
 from ncu_batch.metrics.counters import HMMA
-from ncu_batch.profilers.messages import Messages
-from ncu_batch.read.excerpts import copy_launches, specimens, write_specimens
-from ncu_batch.read.report import read_report
-from ncu_batch.read.sass import read_sass
-from ncu_batch.read.trace import read_trace
 
 LADDER = [200, 800, 1800, 800, 2000, 3600, 1400, 3200, 5400, 2000, 4400, 7200]
 

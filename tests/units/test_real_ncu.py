@@ -8,20 +8,20 @@ import pytest
 from harness import RECORDINGS, ROOT, real_ncus, wait_until
 
 from ncu_batch.collect.preflight import resolve_metrics
-from ncu_batch.collect.proving import proving_meanwhile, recorded_code
-from ncu_batch.collect.sealing import seal
-from ncu_batch.imported import load_kernels
+from ncu_batch.engines.ncu import ncu, nsys
+from ncu_batch.engines.ncu.find import call, find_ncu, find_nsys
+from ncu_batch.engines.ncu.messages import Messages
+from ncu_batch.engines.ncu.proving import proving_meanwhile, recorded_code
+from ncu_batch.engines.ncu.readings import read_readings
+from ncu_batch.engines.ncu.sealing import seal
+from ncu_batch.formats.report import read_report
+from ncu_batch.formats.trace import read_trace
+from ncu_batch.importers import load_kernels
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.formulas import NAMED, named
 from ncu_batch.metrics.opcodes import can_move
 from ncu_batch.model.attempt import Attempt, Filter, Outcome, Plan
 from ncu_batch.model.errors import BadInput
-from ncu_batch.profilers import ncu, nsys
-from ncu_batch.profilers.find import call, find_ncu, find_nsys
-from ncu_batch.profilers.messages import Messages
-from ncu_batch.read.report import read_report
-from ncu_batch.read.trace import read_trace
-from ncu_batch.results.readings import read_readings
 from ncu_batch.store.folder import AttemptFolder
 
 pytestmark = pytest.mark.skipif(not real_ncus(), reason="needs Nsight Compute: see NCU_BATCH_TEST_NCU in the docs")

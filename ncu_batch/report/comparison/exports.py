@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from ncu_batch.compare import Comparison, Difference, Member
+from ncu_batch.compare.pairing import Cause
+from ncu_batch.compare.verdicts import amount, worst
 from ncu_batch.report.comparison.wording import remarks
 from ncu_batch.report.data import FORMAT, total_json
-from ncu_batch.total.comparison import Comparison, Difference, Member
-from ncu_batch.total.comparison.pairing import Cause
-from ncu_batch.total.comparison.verdicts import amount, worst
 
 
 def comparison_json(comparisons: Sequence[Comparison], tolerance: float) -> dict[str, Any]:

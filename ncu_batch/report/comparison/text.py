@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from ncu_batch.compare import Comparison, Difference
+from ncu_batch.compare.causes import Split
+from ncu_batch.compare.verdicts import worst
+from ncu_batch.model.words import counted, printable
 from ncu_batch.report.comparison import wording
 from ncu_batch.report.comparison.wording import Letters, letter, signed, verdict_words
 from ncu_batch.report.table import aligned
 from ncu_batch.report.text import headline
-from ncu_batch.report.words import counted, printable
-from ncu_batch.total.comparison import Comparison, Difference
-from ncu_batch.total.comparison.causes import Split
-from ncu_batch.total.comparison.verdicts import worst
 
 _EXAMPLES = 3
 

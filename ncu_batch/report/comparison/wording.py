@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from ncu_batch.report.words import counted, number, shorten
-from ncu_batch.total.comparison import Comparison, Member
-from ncu_batch.total.comparison.causes import Example, Launch, Share, Split
-from ncu_batch.total.comparison.changes import Change
-from ncu_batch.total.comparison.pairing import Cause
-from ncu_batch.total.comparison.parting import Parting
-from ncu_batch.total.comparison.verdicts import Agreement, Verdict
-from ncu_batch.total.ledger import Number
+from ncu_batch.compare import Comparison, Member
+from ncu_batch.compare.causes import Example, Launch, Share, Split
+from ncu_batch.compare.changes import Change
+from ncu_batch.compare.pairing import Cause
+from ncu_batch.compare.parting import Parting
+from ncu_batch.compare.verdicts import Agreement, Verdict
+from ncu_batch.model.words import counted, number, shorten
+from ncu_batch.totals.table import Number
 
 CAUSES = {
     Cause.KERNELS: "other kernels chosen",

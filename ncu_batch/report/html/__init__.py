@@ -5,13 +5,13 @@ Python decides what the page says, as the plain data of `blocks`; page.js draws 
 
 from collections.abc import Sequence
 
+from ncu_batch.compare import Comparison
 from ncu_batch.report.html.comparison import comparison_views
 from ncu_batch.report.html.document import document
 from ncu_batch.report.html.run import MOST_LAUNCHES, run_view
 from ncu_batch.report.html.sweep import sweep_views
 from ncu_batch.report.sweep.models import Model
-from ncu_batch.total.comparison import Comparison
-from ncu_batch.total.ledger import Result
+from ncu_batch.totals.table import Result
 
 __all__ = ["comparison_page", "run_page", "sweep_page"]
 

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from ncu_batch.model.words import printable, shorten
 from ncu_batch.report.table import plain
-from ncu_batch.report.words import printable, shorten
-from ncu_batch.total.ledger import Number
+from ncu_batch.totals.table import Number
 
 Block = dict[str, Any]
 Tone = Literal["good", "warn", "bad", "plain"]

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from ncu_batch.compare import Comparison, Difference, Member
+from ncu_batch.compare.causes import Split
+from ncu_batch.compare.verdicts import Agreement, amount, worst
+from ncu_batch.model.words import counted, printable
 from ncu_batch.report.comparison import wording
 from ncu_batch.report.comparison.wording import Letters, letter, signed, verdict_words
 from ncu_batch.report.html import blocks
 from ncu_batch.report.html.blocks import Block, notice, notices, numbers, section, table, texts
 from ncu_batch.report.tensor_cores import TENSOR_FLOPS
 from ncu_batch.report.text import headline
-from ncu_batch.report.words import counted, printable
-from ncu_batch.total.comparison import Comparison, Difference, Member
-from ncu_batch.total.comparison.causes import Split
-from ncu_batch.total.comparison.verdicts import Agreement, amount, worst
 
 _MOST_CARDS = 6  # runs whose totals a card lists
 

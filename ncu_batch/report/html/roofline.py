@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ncu_batch.model.words import printable, shorten
 from ncu_batch.report.html.blocks import Block, section
-from ncu_batch.report.words import printable, shorten
-from ncu_batch.total.ledger import Result
+from ncu_batch.totals.table import Result
 
 _ARITHMETIC = ("tensor_flops", "cuda_core_flops")
 _TRAFFIC = {"dram_bytes": "DRAM", "l2_bytes": "L2"}
@@ -17,14 +17,14 @@ def axes(result: Result) -> tuple[tuple[str, ...], str] | None:
     """The metrics that a roofline of this result is made of."""
     arithmetic = tuple(name for name in _ARITHMETIC if name in result.totals)
     traffic = [name for name in _TRAFFIC if name in result.totals]
-    return (arithmetic, traffic[0]) if arithmetic and traffic and "duration" in result.ledger.launches else None
+    return (arithmetic, traffic[0]) if arithmetic and traffic and "duration" in result.table.launches else None
 
 
 def kernel_roofline(result: Result) -> Block | None:
     """Of the launches that have every value, so that no point sets the work of some against the time of others."""
     if not (found := axes(result)):
         return None
-    launches, values = result.ledger.launches, {f.name: result.ledger.per_launch(f) for f in result.formulas}
+    launches, values = result.table.launches, {f.name: result.table.per_launch(f) for f in result.formulas}
     table = launches[["name"]].assign(
         work=np.sum([values[name] for name in found[0]], axis=0), traffic=values[found[1]], time=launches["duration"]
     )
@@ -41,7 +41,7 @@ def model_roofline(results: dict[str, Result]) -> Block | None:
     for name, result in results.items():
         if axes(result) == found and all(result.totals[metric].complete for metric in (*found[0], found[1])):
             work = sum(result.totals[metric].value or 0 for metric in found[0])
-            points.append((name, work, result.totals[found[1]].value or 0, result.ledger.launches["duration"].sum()))
+            points.append((name, work, result.totals[found[1]].value or 0, result.table.launches["duration"].sum()))
     return _section(points, found, "complete model", labelled=True)
 
 

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ncu_batch.compare.changes import circumstances
 from ncu_batch.model.formula import DURATION, Formula
+from ncu_batch.model.words import counted, number, scaled, shorten
 from ncu_batch.report.comparison.wording import percent
 from ncu_batch.report.html import blocks
 from ncu_batch.report.html.blocks import Block, notice, notices, numbers, section, table, texts
 from ncu_batch.report.html.roofline import kernel_roofline
 from ncu_batch.report.tensor_cores import TENSOR_FLOPS, findings
 from ncu_batch.report.views import lower_bounds, view
-from ncu_batch.report.words import counted, number, scaled, shorten
-from ncu_batch.total.breakdown import ANALYTIC, IN_RANGE, analytic_total
-from ncu_batch.total.comparison.changes import circumstances
-from ncu_batch.total.ledger import Result, Total, exact_sum
-from ncu_batch.total.module_tree import inclusive_column
+from ncu_batch.totals.breakdown import ANALYTIC, IN_RANGE, analytic_total
+from ncu_batch.totals.module_tree import inclusive_column
+from ncu_batch.totals.table import Result, Total, exact_sum
 
 MOST_LAUNCHES = 200_000  # listed on one page; totals and breakdowns always have them all
 
@@ -27,11 +27,11 @@ def run_view(result: Result, listed: int, title: str = "", extra: Sequence[Block
     facts = [
         result.title if title else "",
         f"{counted(result.launches, 'launch')} of {counted(result.kernels, 'kernel')}",
-        details.get("scope", ""),
-        details.get("environment", {}).get("gpu", ""),
+        (details.scope or ""),
+        details.gpu,
     ]
     whole = all(total.complete for total in result.totals.values())
-    state = "failed" if result.failure else details.get("state", "complete" if whole else "incomplete")
+    state = "failed" if result.failure else details.state or ("complete" if whole else "incomplete")
     by_type = [
         (name, total.by_type, not total.complete) for name, total in result.totals.items() if total.unit == "flop"
     ]
@@ -62,12 +62,12 @@ def missing(result: Result) -> Iterator[Block]:
             what = what if total.mean is None else "is of some launches only"
             lacking = f"{total.missing:,} of {counted(result.launches, 'launch')} missing." if total.missing else ""
             yield notice("warn", f"{name} {what}", lacking or "An unknown number of launches is missing.")
-    for group in result.details.get("skipped", ()):
-        amount = f"{counted(group['launches'], 'launch')}, {percent(group['time_share'])} of GPU time"
-        if group["in_range"]:
-            yield notice("plain", f"{shorten(group['name'])}: counted only through a range ({amount})", group["reason"])
+    for group in result.details.skipped or ():
+        amount = f"{counted(group.launches, 'launch')}, {percent(group.time_share)} of GPU time"
+        if group.in_range:
+            yield notice("plain", f"{shorten(group.name)}: counted only through a range ({amount})", group.reason)
         else:
-            yield notice("warn", f"{shorten(group['name'])}: missing ({amount})", group["reason"], [group["reproduce"]])
+            yield notice("warn", f"{shorten(group.name)}: missing ({amount})", group.reason, [group.reproduce])
     yield from (notice("warn", "", warning) for warning in result.warnings)
 
 
@@ -76,8 +76,8 @@ def _findings(result: Result) -> list[Block]:
 
 
 def _cards(result: Result) -> Iterator[Block]:
-    launches = result.ledger.launches
-    timed = "duration" in launches and launches["duration"].notna().all() and not result.ledger.unlisted
+    launches = result.table.launches
+    timed = "duration" in launches and launches["duration"].notna().all() and not result.table.unlisted
     busy = exact_sum(launches["duration"].to_numpy(np.float64)) if timed else 0
     for name, total in result.totals.items():
         card = _card(name, total)
@@ -113,7 +113,7 @@ def _figures(result: Result, rows: pd.DataFrame, inclusive: bool = False) -> Ite
     def column(name: str) -> Any:
         return rows[inclusive_column(name) if inclusive and inclusive_column(name) in rows else name]
 
-    cut = [result.ledger.lacks_rows] * len(rows)
+    cut = [result.table.lacks_rows] * len(rows)
     for place, formula in enumerate(_metrics(result)):
         bounds = lower_bounds(rows, result, formula, inclusive)
         yield numbers(formula.name, column(formula.name), formula.unit, bounds=bounds, bar=not place)
@@ -125,7 +125,7 @@ def _figures(result: Result, rows: pd.DataFrame, inclusive: bool = False) -> Ite
 
 
 def _breakdown(result: Result, by: str) -> Block | None:
-    launches = result.ledger.launches
+    launches = result.table.launches
     if by != "kernel" and (by not in launches or launches[by].nunique() < 2):
         return None
     rows = view(result, by)
@@ -135,7 +135,7 @@ def _breakdown(result: Result, by: str) -> Block | None:
 
 
 def _modules(result: Result) -> Block | None:
-    if "module" not in result.ledger.launches or "depth" not in (rows := view(result, "module")):
+    if "module" not in result.table.launches or "depth" not in (rows := view(result, "module")):
         return None
     return table(
         texts("module", rows["module"]),
@@ -147,28 +147,28 @@ def _modules(result: Result) -> Block | None:
 
 
 def _launches(result: Result, listed: int) -> Block | None:
-    ledger = result.ledger
-    rows = ledger.launches.iloc[:listed]
+    measured = result.table
+    rows = measured.launches.iloc[:listed]
     places = [name for name in ("process", "step", "phase") if name in rows and rows[name].nunique() > 1]
     labels = [name for name in ("module" if "module" in rows else "nvtx", "op", "shapes", "grid") if name in rows]
     block = table(
         numbers("launch", rows["index"].tolist() if "index" in rows else range(len(rows)), ordinal=True),
         texts("kernel", rows["name"], "kernel"),
-        *(numbers(f.name, ledger.per_launch(f)[:listed].tolist(), f.unit) for f in _metrics(result)),
+        *(numbers(f.name, measured.per_launch(f)[:listed].tolist(), f.unit) for f in _metrics(result)),
         numbers("time", rows["duration"].tolist(), "ns") if "duration" in rows else None,
         *(texts(name, rows[name]) for name in (*places, *labels)),
         rows=15,
     )
-    hints = [f"A launch with no value of its own shows ?, also if {IN_RANGE.strip('()')}."] * bool(ledger.ranges)
-    if len(rows) < len(ledger.launches):
-        hints.append(f"The first {len(rows):,} of {len(ledger.launches):,}; `report --by launch --csv` has them all.")
+    hints = [f"A launch with no value of its own shows ?, also if {IN_RANGE.strip('()')}."] * bool(measured.ranges)
+    if len(rows) < len(measured.launches):
+        hints.append(f"The first {len(rows):,} of {len(measured.launches):,}; `report --by launch --csv` has them all.")
     return section("Launches", block, hint=" ".join(hints))
 
 
 def _communication(result: Result) -> Block | None:
-    kernels = result.details.get("communication", ())
+    kernels = result.details.communication or ()
     return table(
-        texts("kernel", [kernel["name"] for kernel in kernels], "kernel"),
-        numbers("time", [kernel["duration"] for kernel in kernels], "ns"),
-        numbers("launches", [kernel["launches"] for kernel in kernels]),
+        texts("kernel", [kernel.name for kernel in kernels], "kernel"),
+        numbers("time", [kernel.duration for kernel in kernels], "ns"),
+        numbers("launches", [kernel.launches for kernel in kernels]),
     )

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from ncu_batch.compare.verdicts import amount, worst
+from ncu_batch.model.words import counted
 from ncu_batch.report.comparison.wording import verdict_words
 from ncu_batch.report.html import blocks
 from ncu_batch.report.html.blocks import Block, notice, notices, numbers, section, table, texts
@@ -10,13 +12,11 @@ from ncu_batch.report.html.roofline import model_roofline
 from ncu_batch.report.html.run import MOST_LAUNCHES, run_view
 from ncu_batch.report.sweep.models import Model, coverage, sweep_metrics, sweep_sizes, worst_state
 from ncu_batch.report.tensor_cores import TENSOR_FLOPS
-from ncu_batch.report.words import counted
-from ncu_batch.total.comparison.verdicts import amount, worst
 
 
 def sweep_views(title: str, models: Sequence[Model]) -> list[Block]:
     results = {model.name: model.shown.result for model in models if model.shown.result}
-    limits = _shared_out([len(result.ledger.launches) for result in results.values()], MOST_LAUNCHES)
+    limits = _shared_out([len(result.table.launches) for result in results.values()], MOST_LAUNCHES)
     listed = dict(zip(results, limits, strict=True))
     links = {name: place for place, name in enumerate(results, 1)}
     metrics = sweep_metrics(models)
@@ -36,7 +36,7 @@ def sweep_views(title: str, models: Sequence[Model]) -> list[Block]:
         section("Spread over repeats", _spread(models, metrics)),
     ]
     complete = sum(model.state == "complete" for model in models)
-    gpus = dict.fromkeys(result.details.get("environment", {}).get("gpu", "") for result in results.values())
+    gpus = dict.fromkeys(result.details.gpu for result in results.values())
     runs = sum(len(model.repeats) for model in models)
     facts = [f"{complete:,} of {counted(len(models), 'model')} complete", counted(runs, "run"), *gpus]
     views = [blocks.view("Sweep", title, worst_state(m.state for m in models), facts, sections)]

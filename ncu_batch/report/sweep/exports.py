@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
+from ncu_batch.compare.verdicts import amount
 from ncu_batch.report.comparison.exports import member_json
 from ncu_batch.report.data import FORMAT
 from ncu_batch.report.sweep.models import Model, coverage, sweep_metrics, sweep_sizes
-from ncu_batch.total.breakdown import ANALYTIC
-from ncu_batch.total.comparison.verdicts import amount
+from ncu_batch.totals.breakdown import ANALYTIC
 
 
 def sweep_rows(models: Sequence[Model]) -> pd.DataFrame:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from ncu_batch.compare import Member, metrics_of
+from ncu_batch.compare.verdicts import Agreement, agreement
+from ncu_batch.model.details import Details
 from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
 from ncu_batch.report.comparison.wording import shortfall
-from ncu_batch.total.breakdown import analytic_total
-from ncu_batch.total.comparison import Member, metrics_of
-from ncu_batch.total.comparison.verdicts import Agreement, agreement
-from ncu_batch.total.ledger import Number, Total
+from ncu_batch.totals.breakdown import analytic_total
+from ncu_batch.totals.table import Number, Total
 
 _FROM_WORST = ("failed", "incomplete", "running", "unfinished", "waiting", "complete")
 
@@ -82,9 +83,9 @@ def worst_state(states: Iterable[str]) -> str:
 
 def _trouble(member: Member) -> str:
     why = shortfall(member, metrics_of([member])) or f"It is {member.state}."
-    details = member.result.details if member.result else {}
-    skipped = [group for group in details.get("skipped", ()) if not group["in_range"]]
-    return why + (f" {skipped[0]['name']}: {skipped[0]['reason']}" if skipped and not member.reason else "")
+    details = member.result.details if member.result else Details()
+    skipped = [group for group in (details.skipped or ()) if not group.in_range]
+    return why + (f" {skipped[0].name}: {skipped[0].reason}" if skipped and not member.reason else "")
 
 
 def coverage(total: Total | None) -> float | None:

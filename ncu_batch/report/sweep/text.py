@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from ncu_batch.compare.verdicts import amount, worst
+from ncu_batch.model.words import counted, number, printable, scaled
 from ncu_batch.report.comparison.wording import percent, verdict_words
 from ncu_batch.report.sweep.models import Model, coverage, sweep_metrics, sweep_sizes
 from ncu_batch.report.table import in_columns, markdown
-from ncu_batch.report.words import counted, number, printable, scaled
-from ncu_batch.total.comparison.verdicts import amount, worst
-from ncu_batch.total.ledger import Number
+from ncu_batch.totals.table import Number
 
 
 def sweep_text(models: Sequence[Model], as_markdown: bool = False) -> str:

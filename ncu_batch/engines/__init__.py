@@ -1,0 +1,1 @@
+"""The ways to measure a program. Each engine is one folder behind the protocol in `base`."""

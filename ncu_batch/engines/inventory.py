@@ -1,0 +1,143 @@
+"""From a trace of the whole program to the inventory of its window."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ncu_batch.collect.provenance import fingerprints
+from ncu_batch.formats.trace import Trace
+from ncu_batch.labels import attribute
+from ncu_batch.model.launch import Collective, Inventory, Mask, ProgramInfo, categories, codes, is_communication
+from ncu_batch.model.request import Request
+from ncu_batch.process.process_list import Member, stable_names
+
+InjectedFacts = Mapping[str, Mapping[int, list[Any]]]  # what injected code told us, by kind and process
+
+
+def build_inventory(
+    trace: Trace, members: dict[int, Member], told: InjectedFacts, request: Request
+) -> Inventory | None:
+    """None if the window holds no launch to measure."""
+    everything, scope = trace.launches, request.scope
+    if everything.empty:
+        return None
+    has_region = bool(trace.markers["opens"].any())
+    inside = _in_region(trace) if has_region or scope.steps else np.ones(len(everything), dtype=np.bool_)
+    talks = _where(everything["kernel"], is_communication)
+    measurable = np.flatnonzero(inside & ~talks)
+    limited = scope.max_launches is not None and len(measurable) >= scope.max_launches
+    keep = measurable[: scope.max_launches]
+    if not len(keep):
+        return None
+    if limited:
+        inside[keep[-1] + 1 :] = False
+
+    names = stable_names(members, trace.cuda_pids)
+    everything = everything.assign(
+        process=everything["pid"].map(names).astype("category"),
+        graph=_where(everything["call"], lambda call: "Graph" in call),
+    )
+    labels = attribute(trace.launches, trace.nvtx)
+    window = pd.concat([everything.iloc[keep], labels.columns.iloc[keep].set_axis(everything.index[keep])], axis=1)
+    pids = window["pid"].unique().tolist()
+    kernels = set(window["kernel"].unique().tolist())
+    hosts = told.get("python", {}).get(pids[0], []) if len(pids) == 1 and not trace.own_contexts else []
+    sources = sorted({path for lists in told.get("sources", {}).values() for paths in lists for path in paths})
+    facts = ProgramInfo(
+        window="steps" if scope.steps else "region" if has_region else "program",
+        regions=_regions(trace, pids),
+        limited=limited,
+        cut_short=not limited and any(_lost_its_end(trace, pid, has_region) for pid in pids),
+        seconds=trace.end / 1e9,
+        jit=tuple(sorted(_may_be_jit(everything) & kernels)),
+        contexts=len(window[["pid", "context"]].drop_duplicates()),
+        marker_host=hosts[-1] if hosts else None,
+        communication=_communication(everything[inside & talks]),
+        software={k: v for pid in pids for found in told.get("software", {}).get(pid, []) for k, v in found.items()},
+        sources=fingerprints((os.path.relpath(path, request.cwd) for path in sources), request.cwd),
+        modules=labels.modules,
+        notes=tuple(dict.fromkeys([*labels.notes, *(n for notes in told.get("note", {}).values() for n in notes)])),
+        warnings=tuple(_warnings(everything, keep, request)),
+    )
+    window = window.drop(columns=["pid", "call", "context", "footprint", "thread_name"], errors="ignore").reset_index(
+        drop=True
+    )
+    for column in window.select_dtypes("category"):
+        window[column] = window[column].cat.remove_unused_categories()
+    return Inventory(window, facts)
+
+
+def _where(column: "pd.Series[Any]", test: Any) -> Mask:
+    return np.array([test(text) for text in categories(column)], dtype=np.bool_)[codes(column)]
+
+
+def _in_region(trace: Trace) -> Mask:
+    """A launch is inside if the last marker before it, in its own process, was a start."""
+    inside = np.zeros(len(trace.launches), dtype=np.bool_)
+    for pid, markers in trace.markers.groupby("pid"):
+        own = trace.launches["pid"].to_numpy() == pid
+        passed = np.searchsorted(markers["time"].to_numpy(), trace.launches["issued"].to_numpy()[own], side="right")
+        inside[own] = np.append(False, markers["opens"].to_numpy())[passed]
+    return inside
+
+
+def _regions(trace: Trace, pids: list[int]) -> int:
+    opens = trace.markers.loc[trace.markers["pid"].isin(pids), "opens"].to_numpy()
+    return int((opens & ~np.append(False, opens[:-1])).sum())
+
+
+def _lost_its_end(trace: Trace, pid: int, has_region: bool) -> bool:
+    """nsys keeps launches in a buffer, which a profiler stop saves, and a sudden exit loses."""
+    if pid not in trace.unflushed_pids:
+        return False
+    markers = trace.markers[trace.markers["pid"] == pid]
+    if markers.empty or markers["opens"].iloc[-1]:
+        return True
+    return (
+        not has_region and markers["time"].iloc[-1] < trace.launches.loc[trace.launches["pid"] == pid, "issued"].max()
+    )
+
+
+def _may_be_jit(launches: pd.DataFrame) -> set[str]:
+    """Names that could stand for several kernels. nsys has no hash of code, so this errs on the side of doubt.
+
+    A name is beyond doubt only as a mangled C++ name, launched through the runtime API (as code compiled into a
+    program or library is), with one register and shared-memory footprint, by one executable.
+    """
+    distinct = launches[["kernel", "call", "graph", "footprint", "process"]].drop_duplicates()
+    distinct = distinct.assign(
+        runtime=distinct["call"].astype(str).str.startswith("cudaLaunch"),
+        executable=distinct["process"].astype(str).str.split().str[0],
+    )
+    return {
+        str(kernel)
+        for kernel, seen in distinct.groupby("kernel", observed=True)
+        if not str(kernel).startswith("_Z")
+        or not (seen["runtime"].any() and (seen["runtime"] | seen["graph"]).all())
+        or seen["footprint"].nunique() > 1
+        or seen["executable"].nunique() > 1
+    }
+
+
+def _communication(launches: pd.DataFrame) -> tuple[Collective, ...]:
+    groups = launches.groupby("name", observed=True)["duration"]
+    return tuple(Collective(str(name), len(durations), int(durations.sum())) for name, durations in groups)
+
+
+def _warnings(everything: pd.DataFrame, keep: Any, request: Request) -> list[str]:
+    warnings = []
+    kernel = codes(everything["kernel"])
+    inside = np.unique(kernel[keep])
+    cold = np.setdiff1d(inside, kernel[: keep[0]])
+    if len(keep) >= 20 and len(cold) >= max(len(inside) / 4, 2) and not request.scope.nvtx:
+        warnings.append(
+            f"{len(cold)} of the {len(inside)} kernels run for the first time inside the window, so it probably holds "
+            "set-up, warm-up or autotuning. To leave those out, use --steps 3:5, --nvtx RANGE, or a profiler region."
+        )
+    outside = set(everything["process"].unique()) - set(everything["process"].iloc[keep].unique())
+    if outside:
+        warnings.append(f"Nothing that these processes launch is inside the window: {', '.join(sorted(outside))}.")
+    return warnings

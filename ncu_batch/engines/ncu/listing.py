@@ -1,0 +1,166 @@
+"""The inventory pass: the program under nsys."""
+
+import json
+import os
+import subprocess
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ncu_batch.engines.inventory import InjectedFacts, build_inventory
+from ncu_batch.engines.ncu import nsys
+from ncu_batch.execution.session import Session
+from ncu_batch.execution.start import Look, Start, Verdict, how_it_ended
+from ncu_batch.formats.trace import Trace, read_trace
+from ncu_batch.inject.launcher import LAUNCH_FAILED
+from ncu_batch.model.attempt import Attempt, Outcome, Plan
+from ncu_batch.model.errors import BadInput
+from ncu_batch.model.launch import Inventory
+from ncu_batch.model.words import span
+from ncu_batch.process import gpu
+from ncu_batch.process.process_list import Member, read_members
+from ncu_batch.store.folder import AttemptFolder
+
+SILENCE = 900.0  # nothing is known of the program yet, and a first compile can be this quiet
+_ADVISE_AFTER = 45.0
+_TRACE_GROWTH = 256 << 10  # nsys writes a few KiB a second even when nothing is launched
+
+
+class _Watchdog:
+    """nsys reports no launches as it goes. The signs of life are the program's output and a growing trace."""
+
+    def __init__(self, start: Start, plan: Plan, temporary: Path, stalls: int) -> None:
+        self._start, self._stop_after, self._temporary = start, plan.stop_after, temporary
+        self._allowed = float("inf") if start.session.job.request.attempt_timeout else SILENCE * 4**stalls
+        self._seconds = self._silence = self._polled = 0.0
+        self._working_since: float | None = None
+        self._trace_size = 0
+        self._advised = False
+        self.stopper: subprocess.Popen[bytes] | None = None
+
+    def __call__(self, look: Look) -> Verdict | None:
+        session = self._start.session
+        self._seconds += look.seconds
+        self._silence = 0.0 if look.program_output or look.profiler_output else self._silence + look.seconds
+        session.console.advance(0)
+        if self._seconds - self._polled >= 1.5:
+            self._polled = self._seconds
+            self._poll()
+        worked = 0.0 if self._working_since is None else self._seconds - self._working_since
+        if self._stop_after is None and worked > _ADVISE_AFTER and not self._advised:
+            self._advised = True
+            session.console.say(
+                f"the GPU has been at work for {span(worked)}, and measuring takes many times as long as running. "
+                "If the program repeats itself, stop with Ctrl-C and add --steps 3:5 or --max-launches 5000."
+            )
+        # Tiny kernels may never show as load.
+        if self._stop_after and not self.stopper and max(worked, self._seconds / 15) > self._stop_after:
+            self._end_the_trace()
+        if self.stopper and self.stopper.poll() is not None:
+            return "stopped", ""
+        if self._silence > self._allowed:
+            return "stalled", f"no output and no new launches for {span(self._silence)}"
+        return None
+
+    def _poll(self) -> None:
+        if self._working_since is None and gpu.is_working(self._start.session.machine.gpus):
+            self._working_since = self._seconds
+        with suppress(OSError):
+            size = sum(file.stat().st_size for file in self._temporary.rglob("*"))
+            if abs(size - self._trace_size) > _TRACE_GROWTH:
+                self._trace_size, self._silence = size, 0.0
+
+    def _end_the_trace(self) -> None:
+        self.stopper = subprocess.Popen(
+            nsys.stop_command(self._start.session.machine.nsys),
+            env={**os.environ, "TMPDIR": str(self._temporary)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+
+
+def take_inventory(session: Session, folder: AttemptFolder, plan: Plan, stalls: int) -> Attempt:
+    """The trace never leaves the scratch folder: nsys copies into it the environment of every process it can see."""
+    with Start(session, folder) as start:
+        temporary, sqlite = start.scratch / "t", start.scratch / "trace.sqlite"
+        temporary.mkdir()
+        watchdog = _Watchdog(start, plan, temporary, stalls)
+        command = nsys.profile_command(session.machine.nsys, plan, sqlite)
+        settings = {"inventory": True, "annotate": plan.annotate}
+        try:
+            verdict = start.run(plan, command, settings, watchdog, {"TMPDIR": str(temporary)})
+        finally:
+            if watchdog.stopper:
+                watchdog.stopper.kill()
+                watchdog.stopper.wait()
+        outcome = Outcome("finished", start.seconds, exit_code=start.exit_code)
+        if verdict and verdict[0] != "stopped":
+            return Attempt(folder.number, plan, replace(outcome, end=verdict[0], detail=verdict[1]))
+        outcome, inventory = _judge(start, plan, outcome, sqlite, stopped=bool(verdict))
+        return Attempt(folder.number, plan, outcome, inventory=inventory)
+
+
+def _judge(start: Start, plan: Plan, outcome: Outcome, sqlite: Path, stopped: bool) -> tuple[Outcome, Inventory | None]:
+    request, told = start.session.job.request, _told(start.facts)
+    crashed = replace(outcome, end="crashed")
+    if not start.count:
+        return replace(crashed, detail=f"nsys did not start the program. {_nsys_said(start)}"), None
+    if start.exit_code != 0 and not stopped:
+        suspect_labels = plan.annotate and bool(told["torch"]) and start.exit_code != LAUNCH_FAILED
+        detail = f"The program {how_it_ended(start.exit_code)} under nsys, so nothing was measured.{start.log.ending()}"
+        return replace(crashed, cause="labels" if suspect_labels else "", detail=detail), None
+    try:
+        trace = read_trace(sqlite)
+    except BadInput:
+        return replace(crashed, detail=f"nsys left no readable trace. {_nsys_said(start)}"), None
+
+    if trace.damaged:
+        detail = (
+            f"nsys {start.session.machine.nsys.version} could not read its own trace. Name a newer one with --nsys."
+        )
+        return replace(crashed, cause="nvtx" if plan.nvtx and not request.scope.nvtx else "", detail=detail), None
+    members = read_members(start.folder.census)
+    if not plan.forks and _missed_a_fork(trace, members, told):
+        return replace(crashed, cause="forks", detail="nsys did not follow a forked process"), None
+    inventory = build_inventory(trace, members, told, request)
+    if stopped and not (inventory and inventory.facts.limited):
+        return replace(outcome, end="stopped", detail="ended before --max-launches was reached"), None
+    steps, counted = request.scope.steps, max((counts[-1] for counts in told["steps"].values()), default=0)
+    if steps and counted < steps[1] and not stopped:
+        detail = f"--steps {steps[0]}:{steps[1]} needs {steps[1]} steps, and the program ended after {counted}."
+        if not told["torch"]:
+            detail += " Steps are counted in PyTorch programs only, and not under python -I or -S: use --max-launches."
+        return replace(crashed, cause="request", detail=detail), None
+    if inventory is None:
+        where = " inside its window" if len(trace.launches) else ""
+        advice = "Check that it runs on the GPU, and that nsys is no older than the driver."
+        detail = f"The program launched no kernel{where}, so there is nothing to measure. {advice}{start.log.ending()}"
+        return replace(crashed, detail=detail), None
+    return replace(outcome, end="stopped" if stopped else "finished"), inventory
+
+
+def _missed_a_fork(trace: Trace, members: dict[int, Member], told: InjectedFacts) -> bool:
+    """A Python process says so when it has used the GPU. Of any other we can only suspect it."""
+    if set(told["software"]) - trace.cuda_pids:
+        return True
+    forked = (m.label and m.parent in members and members[m.parent].label == m.label for m in members.values())
+    return trace.launches.empty and any(forked)
+
+
+def _nsys_said(start: Start) -> str:
+    lines = start.folder.profiler_log.read_text(errors="replace").splitlines()
+    said = " ".join(line.strip() for line in lines if line.strip() and not line.startswith("["))
+    return f"It said: {said[-500:] or 'nothing'}. Run `ncu-batch doctor`."
+
+
+def _told(facts: Path) -> InjectedFacts:
+    told: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for file in facts.glob("*.jsonl"):
+        for line in file.read_text().splitlines():
+            with suppress(ValueError):  # the process was killed in mid-line
+                kind, value = json.loads(line)
+                told[kind][int(file.stem)].append(value)
+    return told

@@ -1,0 +1,135 @@
+"""A run's ledger: its attempts joined, or after drift, the best single one."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from ncu_batch.engines.ncu.alignment import Alignment
+from ncu_batch.engines.ncu.measurements import Measurements, launch_proofs
+from ncu_batch.model.attempt import Attempt
+from ncu_batch.model.formula import DURATION
+from ncu_batch.model.launch import Inventory, Mask, codes
+from ncu_batch.totals.proofs import immovable
+from ncu_batch.totals.selection import kernels_taken
+from ncu_batch.totals.table import LaunchTable, total
+
+# What ncu reports of a launch itself. The inventory's other columns are labels.
+_OBSERVED = ["kernel", "name", "process", "device", "stream", "grid", "block", "duration"]
+_INTERNAL = ["issued", "graph"]
+
+
+def assemble(measurements: Measurements) -> LaunchTable:
+    if measurements.drift:
+        return _best_single_attempt(measurements)
+    keep, launches = measurements.selected, listed(measurements.inventory, measurements.selected)
+    return LaunchTable(
+        launches,
+        {c: values[keep] for c, values in measurements.values.items()}
+        | {DURATION: launches["duration"].to_numpy(float)},
+        {counter: zero[keep] for counter, zero in measurements.zero.items()},
+        measurements.range_values("measure"),
+    )
+
+
+def listed(inventory: Inventory, keep: Mask) -> pd.DataFrame:
+    """Some launches as reports show them, each with its `index` in the window."""
+    return _kept(inventory.launches.drop(columns=_INTERNAL), keep)
+
+
+def _kept(launches: pd.DataFrame, keep: Mask) -> pd.DataFrame:
+    kept = launches[keep].reset_index(drop=True)
+    kept.insert(0, "index", np.flatnonzero(keep))
+    return kept
+
+
+def deselected(measurements: Measurements) -> frozenset[str]:
+    """The kernels that an attempt may leave out and still see all of an execution's work that is in scope."""
+    inventory = measurements.inventory
+    if inventory.facts.limited:
+        return frozenset()  # they take up places among the first so many launches
+    taken = kernels_taken(inventory, measurements.job.request.scope)
+    return frozenset(kernel for kernel, keep in zip(inventory.kernels, taken, strict=True) if not keep)
+
+
+def stands_alone(measurements: Measurements, attempt: Attempt) -> bool:
+    """Whether it is planned to see one execution from its start, with every counter."""
+    plan, wanted = attempt.plan, attempt.plan.filter
+    from_the_start = not (wanted.skip or wanted.only or wanted.invocations)
+    to_the_end = wanted.count is None or measurements.inventory.facts.limited
+    return (
+        plan.replay == "kernel" and from_the_start and to_the_end and set(plan.counters) >= set(measurements.counters)
+    )
+
+
+def _best_single_attempt(measurements: Measurements) -> LaunchTable:
+    # Application replay takes each counter from another execution.
+    ledgers = [_alone(measurements, *pair) for pair in measurements.aligned if pair[0].plan.replay == "kernel"]
+
+    def merit(ledger: LaunchTable) -> tuple[bool, float, int]:
+        first = total(ledger, measurements.job.formulas[0])
+        return first.complete, first.value or 0, first.measured
+
+    nothing = LaunchTable(_nothing(measurements), {}, unlisted=max(int(measurements.selected.sum()), 1))
+    return max([nothing, *ledgers], key=merit)
+
+
+def _nothing(measurements: Measurements) -> pd.DataFrame:
+    return _kept(measurements.inventory.launches[_OBSERVED], np.zeros(measurements.inventory.size, dtype=np.bool_))
+
+
+def _alone(measurements: Measurements, attempt: Attempt, alignment: Alignment) -> LaunchTable:
+    """One attempt's launches in place of the inventory's."""
+    readings, in_scope = attempt.readings, int(measurements.selected.sum())
+    if readings is None or readings.empty:
+        return LaunchTable(_nothing(measurements), {}, unlisted=max(in_scope, 1))
+    inventory, scope = measurements.inventory, measurements.job.request.scope
+    twin = np.full(len(readings), -1, dtype=np.int64)  # the inventory's launch, whose labels a reading may take
+    twin[alignment.rows] = alignment.launches
+    same_kernels = np.array_equal(codes(readings["kernel"], inventory.kernels), inventory.kernel[alignment.expected])
+    if same_kernels and not inventory.parallel:
+        twin = alignment.expected
+
+    # nsys's spelling of a name, where there is one, since the selection was made on that.
+    names = dict(zip(readings["kernel"], readings["name"], strict=True))
+    names |= dict(zip(inventory.kernels, inventory.names, strict=True))
+    keep = readings["kernel"].isin([k for k, name in names.items() if scope.takes(k, name)]).to_numpy()
+    if scope.nvtx:
+        keep = keep & (twin >= 0) & measurements.selected[twin]
+
+    launches = readings[_OBSERVED].assign(name=readings["kernel"].astype(str).map(names).astype("category"))
+    # The operators' shapes, and all that follows from them, belong to the inventory's execution.
+    for label in ("nvtx", "module", "class", "op", "phase", "line", "step", "library"):
+        if label in inventory.launches and (twin >= 0).any():
+            own = inventory.launches[label].iloc[np.maximum(twin, 0)].astype(str).to_numpy()
+            launches[label] = pd.Categorical(np.where(twin >= 0, own, ""))
+
+    values = {
+        c: readings[c].to_numpy() if c in readings else np.full(len(readings), np.nan) for c in measurements.counters
+    }
+    proof = launch_proofs(measurements.proofs, readings)
+    zero = {counter: holds[proof][keep] for counter, holds in immovable(measurements.proofs, proof, values).items()}
+    values[DURATION] = readings["duration"].to_numpy(np.float64)
+
+    whole = stands_alone(measurements, attempt) and attempt.outcome.whole and bool(keep.any())
+    whole &= set(attempt.plan.filter.exclude) <= deselected(measurements) and not (scope.nvtx and (twin < 0).any())
+    # Nobody knows how many launches this execution would have made. The inventory gives the best guess.
+    unlisted = _invisible(measurements, readings, alignment) if whole else max(in_scope - int(keep.sum()), 1)
+    return LaunchTable(_kept(launches, keep), {c: v[keep] for c, v in values.items()}, zero, unlisted=unlisted)
+
+
+def _invisible(measurements: Measurements, readings: pd.DataFrame, alignment: Alignment) -> int:
+    """Launches that ncu may have been blind to, rather than spared.
+
+    ncu passes over some graphs, and processes that it could not enter. If it saw nothing that the inventory lacks,
+    and what it misses is of that kind, we cannot tell that from drift, and do not call the total complete.
+    """
+    inventory = measurements.inventory
+    own = inventory.launches.iloc[alignment.expected]
+    due, seen = Counter(own["kernel"].tolist()), Counter(readings["kernel"].tolist())
+    if seen - due:
+        return 0
+    short = due - seen
+    in_graphs = set(own.loc[own["graph"], "kernel"]) if "graph" in own else set()
+    blind = in_graphs & set(short) or readings["process"].nunique() < own["process"].nunique()
+    return sum(short.values()) if blind else 0

@@ -1,0 +1,87 @@
+"""ncu's command lines."""
+
+import re
+from pathlib import Path
+
+from ncu_batch.engines.ncu import patterns
+from ncu_batch.engines.ncu.find import Tool
+from ncu_batch.model.attempt import Filter, Plan
+from ncu_batch.model.launch import COMMUNICATION
+
+_REPLAY = {"kernel": "kernel", "application": "application", "range": "app-range"}
+_LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
+
+
+def profile_command(ncu: Tool, plan: Plan, report: Path, *, region: bool, clock_control: str = "none") -> list[str]:
+    """Up to the program. With `region`, only what lies between profiler start and stop counts."""
+    command = [ncu.path, *_own_settings_only(ncu), "--target-processes", "all", "--clock-control", clock_control]
+    command += ["--force-overwrite", "--export", str(report).replace("%", "%%"), "--replay-mode", _REPLAY[plan.replay]]
+    if plan.purpose == "capture":
+        command += ["--set", "full"]
+    else:
+        # Flushing caches and applying rules take most of a default pass, and change no count.
+        command += ["--cache-control", "none", "--apply-rules", "off", "--metrics", ",".join(plan.counters)]
+        command += ["--import-sass", "on" if plan.sass else "off"] if ncu.has("--import-sass") else []
+    if plan.replay == "range":
+        return command  # it refuses every filter, and finds the profiler region by itself
+    command += ["--profile-from-start", "off"] if region else ["--disable-profiler-start-stop"]
+    return command + filter_flags(plan.filter, stop=plan.replay == "kernel")
+
+
+def filter_flags(wanted: Filter, *, stop: bool = True) -> list[str]:
+    """Mangled names, because short ones collide and nsys demangles differently."""
+    if wanted.only:
+        names = patterns.any_of(patterns.names(wanted.only))
+    else:
+        names = patterns.none_of([COMMUNICATION, *patterns.names(wanted.exclude, wanted.templates)])
+    flags = ["--kernel-name-base", "mangled"]
+    if wanted.invocations:
+        flags += ["--kernel-id", f"::regex:{names}:{patterns.numbers(wanted.invocations)}"]
+    else:
+        flags += ["--kernel-name", f"regex:{names}"]
+    if wanted.skip:
+        flags += ["--launch-skip", str(wanted.skip)]
+    if wanted.count is not None:
+        flags += ["--launch-count", str(wanted.count), *["--kill", "yes"] * stop]
+    return flags
+
+
+def fit_command_line(command: list[str], folder: Path) -> list[str]:
+    """Move a filter that is too long for the system into a response file, with its flag: `@file` is no value."""
+    fitted: list[str] = []
+    for word in command:
+        if len(word) > _LONGEST_ARGUMENT:
+            file = folder / f"argument-{len(fitted)}"
+            file.write_text(f"{fitted[-1]} {word}")
+            fitted[-1] = f"@{file}"
+        else:
+            fitted.append(word)
+    return fitted
+
+
+def sass_command(ncu: Tool, report: Path) -> list[str]:
+    view = ["--page", "source", "--print-source", "sass", "--print-kernel-base", "mangled", "--csv"]
+    return [ncu.path, *_own_settings_only(ncu), "--import", str(report), *view]
+
+
+def offered_metrics(ncu: Tool, chip: str) -> frozenset[str]:
+    """The chip's metrics, without their suffixes."""
+    return _names(ncu.ask(*_no_config(ncu), "--query-metrics", "--chips", chip))
+
+
+def offered_suffixes(ncu: Tool, chip: str, base: str) -> frozenset[str]:
+    """The full names of one metric."""
+    return _names(ncu.ask(*_no_config(ncu), "--query-metrics-mode", "suffix", "--metrics", base, "--chips", chip))
+
+
+def _names(listing: str) -> frozenset[str]:
+    return frozenset(re.findall(r"^[\w.]+__[\w.]+", listing, re.MULTILINE))
+
+
+def _no_config(ncu: Tool) -> list[str]:
+    return ["--config-file", "off"] if ncu.has("--config-file") else []
+
+
+def _own_settings_only(ncu: Tool) -> list[str]:
+    """A user's configuration files would otherwise change the result."""
+    return _no_config(ncu) + (["--rename-kernels", "off"] if ncu.has("--rename-kernels") else [])

@@ -1,0 +1,43 @@
+"""nsys's command lines."""
+
+from pathlib import Path
+
+from ncu_batch.engines.ncu.find import Tool, call
+from ncu_batch.model.attempt import Plan
+from ncu_batch.model.errors import Error
+
+_SESSION = "inventory"  # sessions are kept under TMPDIR, and each pass has a TMPDIR of its own
+
+
+def profile_command(nsys: Tool, plan: Plan, sqlite: Path) -> list[str]:
+    """Up to the program. The whole run is traced: only that shows whether it has a profiler region."""
+    return [
+        nsys.path,
+        "profile",
+        "--trace=cuda,nvtx" if plan.nvtx else "--trace=cuda",
+        # Only where needed: nsys warns that this can crash or deadlock a program.
+        *["--trace-fork-before-exec=true"] * plan.forks,
+        "--sample=none",
+        "--cpuctxsw=none",
+        "--cuda-graph-trace=node",
+        "--export=sqlite",
+        "--force-overwrite=true",
+        f"--session-new={_SESSION}",
+        f"--output={str(sqlite.with_suffix('')).replace('%', '%%')}",
+    ]
+
+
+def stop_command(nsys: Tool) -> list[str]:
+    """Unlike a kill, this saves the launches that nsys holds in its buffers, and exports. The program runs on."""
+    return [nsys.path, "stop", f"--session={_SESSION}"]
+
+
+def export(nsys: Tool, report: Path, sqlite: Path) -> None:
+    arguments = ("export", "--type=sqlite", "--force-overwrite=true", f"--output={sqlite}", str(report.absolute()))
+    status, output = call(nsys.path, *arguments, timeout=3600)
+    if status or not sqlite.exists():
+        reason = output.strip().splitlines()[-1:] or ["no output"]
+        raise Error(
+            f"nsys {nsys.version} could not export {report} ({reason[0]}). "
+            "A report needs an nsys at least as new as the one that wrote it."
+        )

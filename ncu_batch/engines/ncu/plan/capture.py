@@ -1,0 +1,75 @@
+"""Which launches `capture` is after, and the filter that profiles the fewest others on the way."""
+
+import re
+
+import numpy as np
+
+from ncu_batch.engines.ncu.measurements import Measurements
+from ncu_batch.engines.ncu.plan.filters import spans
+from ncu_batch.model.attempt import Filter, Plan
+from ncu_batch.model.errors import BadInput
+from ncu_batch.model.launch import Indices, Inventory
+from ncu_batch.model.request import Scope
+from ncu_batch.totals.selection import kernels_of, kernels_taken, matched
+
+_SECONDS_A_LAUNCH = 2.0  # some forty passes
+
+
+def by_index(measurements: Measurements, launches: list[int]) -> Indices:
+    size = measurements.inventory.size
+    if beyond := [launch for launch in launches if not 0 <= launch < size]:
+        raise BadInput(f"There is no launch {beyond[0]}: they run from 0 to {size - 1}. See `kernels DIR --launches`.")
+    return np.unique(launches)
+
+
+def by_kernel(measurements: Measurements, pattern: str) -> Indices:
+    taken = kernels_taken(measurements.inventory, Scope(kernel=(pattern,)))[measurements.inventory.kernel]
+    if not (taken & measurements.selected).any():
+        raise BadInput(f"--kernel {pattern!r} matches no kernel of this run. `ncu-batch kernels DIR` lists them.")
+    return np.flatnonzero(taken & measurements.selected)
+
+
+def by_module(measurements: Measurements, path: str) -> Indices:
+    """The module's launches, and those of the modules within it. The root's class may be left off the path."""
+    launches = measurements.inventory.launches
+    if "module" in launches:
+        inside = (
+            launches["module"].str.match(rf"([^.]+\.)?{re.escape(path)}(\.|$)").to_numpy(np.bool_)
+            & measurements.selected
+        )
+        if inside.any():
+            return np.flatnonzero(inside)
+    raise BadInput(f"No launch of this run belongs to a module {path!r}. See `ncu-batch report DIR --by module`.")
+
+
+def by_time(measurements: Measurements, kernels: int) -> Indices:
+    """The longest launch of each of the kernels that take the most time."""
+    inventory = measurements.inventory
+    durations = np.where(measurements.selected, inventory.durations, 0.0)
+    busy = np.bincount(inventory.kernel, durations)
+    top = [kernel for kernel in np.argsort(-busy, kind="stable")[:kernels] if busy[kernel] > 0]
+    return np.sort([np.argmax(np.where(inventory.kernel == kernel, durations, -1.0)) for kernel in top])
+
+
+def capture_plan(measurements: Measurements, launches: Indices, start_seconds: float) -> Plan:
+    inventory = measurements.inventory
+    wanted = min(_filters(inventory, launches, measurements.racy), key=lambda each: len(matched(inventory, each)))
+    count = len(matched(inventory, wanted))
+    seconds = start_seconds + count * _SECONDS_A_LAUNCH
+    return Plan("capture", "capturing every section", filter=wanted, sass=True, launches=count, seconds=seconds)
+
+
+def _filters(inventory: Inventory, launches: Indices, racy: bool) -> list[Filter]:
+    kernels = kernels_of(inventory, np.isin(np.arange(inventory.size), launches))
+    only = tuple(name for name, taken in zip(inventory.kernels, kernels, strict=True) if taken)
+    if inventory.parallel:  # ncu's counts race, so take them all and pick afterwards
+        return [Filter(only=only, count=len(matched(inventory, Filter(only=only))))]
+    numbered = Filter(only=only, invocations=spans(np.unique(inventory.invocation[launches])))
+    if racy:
+        return [Filter(only=only, invocations=numbered.invocations, count=len(matched(inventory, numbered)))]
+    count = int(np.searchsorted(matched(inventory, numbered), launches[-1])) + 1
+    first, last = np.searchsorted(matched(inventory, Filter(only=only)), launches[[0, -1]]).tolist()
+    return [
+        Filter(only=only, invocations=numbered.invocations, count=count),
+        Filter(only=only, skip=first, count=last + 1 - first),
+    ]

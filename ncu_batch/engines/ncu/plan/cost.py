@@ -1,0 +1,59 @@
+"""What an attempt will cost, in seconds. It starts from figures measured on an H200, and learns from this run."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ncu_batch.engines.ncu.measurements import Measurements
+from ncu_batch.metrics.counters import TENSOR_OPS, tensor_path
+from ncu_batch.model.attempt import Replay
+
+_NCU_START = 1.5
+_UNMATCHED_LAUNCH = 0.0001
+FILTER_CHARACTER = 85e-9  # at every launch of a training step, matched or not
+_SINGLE_PASS = 0.015
+_REPLAYED_PASS = 0.04  # most of it saves and restores the program's memory
+LAUNCH_IN_RANGE = 0.0015
+DISASSEMBLY = 0.05  # a kernel
+# Hopper's fp16 counter shares a pass with any other tensor counter, and makes that pass three times as slow.
+_WIDE_FP16 = f"{TENSOR_OPS}op_hgmma_src_fp16.sum"
+_WIDE_FP16_PASS = 0.038
+
+
+def passes(counters: Collection[str]) -> int:
+    """At most. Traffic and time are counted outside the multiprocessors, and share a pass with anything."""
+    own = sum(not counter.startswith(("dram__", "lts__", "gpu__time", "launch__")) for counter in counters)
+    shared = _WIDE_FP16 in counters and sum(tensor_path(counter) is not None for counter in counters) > 1
+    return max(1, own - shared)
+
+
+def _usual_pace(counters: Collection[str]) -> float:
+    if passes(counters) > 1:
+        return _REPLAYED_PASS * min(passes(counters) + 1, 7)
+    return _WIDE_FP16_PASS if _WIDE_FP16 in counters else _SINGLE_PASS
+
+
+@dataclass(frozen=True)
+class Costs:
+    start: float  # running the program under ncu, with no launch profiled
+    single: float = 1.0  # this run's pace, as a multiple of the usual one
+    replayed: float = 1.0
+
+    def pace(self, counters: Collection[str]) -> float:
+        return _usual_pace(counters) * (self.single if passes(counters) == 1 else self.replayed)
+
+    def attempt(self, counters: Collection[str], launches: int, replay: Replay = "kernel") -> float:
+        if replay == "kernel":
+            return self.start + launches * self.pace(counters)
+        return passes(counters) * (self.start + launches * (LAUNCH_IN_RANGE if replay == "range" else _SINGLE_PASS))
+
+
+def costs_of(measurements: Measurements) -> Costs:
+    start = measurements.inventory.facts.seconds + _NCU_START + measurements.inventory.size * _UNMATCHED_LAUNCH
+    factors = {True: 1.0, False: 1.0}
+    for attempt, alignment in measurements.aligned:
+        outcome, counters = attempt.outcome, attempt.plan.counters
+        if outcome.pace and attempt.plan.replay == "kernel":
+            factors[passes(counters) == 1] = outcome.pace / _usual_pace(counters)
+            if outcome.whole:
+                start = max(outcome.seconds - outcome.pace * len(alignment.rows), _NCU_START)
+    return Costs(start, factors[True], factors[False])

@@ -1,0 +1,78 @@
+"""From the launches that we want to a filter that ncu offers, with an overlap that shows drift."""
+
+import numpy as np
+
+from ncu_batch.engines.ncu.measurements import Measurements
+from ncu_batch.engines.ncu.plan.templates import idle_templates
+from ncu_batch.metrics.counters import is_exact
+from ncu_batch.model.attempt import Filter
+from ncu_batch.model.launch import Indices, Inventory, Mask, union
+from ncu_batch.totals.selection import kernels_of
+
+OVERLAP = 4  # launches that are measured again, and must read the same
+_FURTHEST_BACK = 256  # to find them
+_WORTH_ENDING_EARLY = 16  # launches; else the program runs on, and a kernel that the inventory lacks can show up
+# C++'s std::regex, which ncu carries, stops at 100,000 states: one for each character of a name, and a few more.
+_MOST_STATES, _STATES_A_NAME = 90_000, 6
+
+
+def all_but(inventory: Inventory, kernels: Mask) -> tuple[str, ...]:
+    return tuple(name for name, taken in zip(inventory.kernels, kernels, strict=True) if not taken)
+
+
+def widened(inventory: Inventory, taken: Mask, hung: Mask) -> Mask:
+    """With further kernels, the rarest, where naming all others would make too long a filter. They are measured too."""
+    states = np.array([len(kernel.encode()) + _STATES_A_NAME for kernel in inventory.kernels]) * ~taken
+    if states.sum() <= _MOST_STATES:
+        return taken
+    worth = np.bincount(inventory.kernel, minlength=len(taken)) / np.maximum(states, 1)
+    order = np.lexsort((-worth, ~hung))
+    wider = taken.copy()
+    wider[order[np.cumsum(states[order]) > _MOST_STATES]] = True
+    return wider
+
+
+def _telling(measurements: Measurements, counters: tuple[str, ...]) -> Mask:
+    """Launches known to move one of these counters. Agreeing on zero would show nothing."""
+    moved = [measurements.values[counter] > 0 for counter in counters if is_exact(counter)]
+    return union(moved, measurements.inventory.size)
+
+
+def by_names(measurements: Measurements, wanted: Mask, counters: tuple[str, ...], hung: Mask) -> Filter:
+    """The kernels of the wanted launches, from just before the first such launch."""
+    inventory, telling = measurements.inventory, _telling(measurements, counters)
+    kernels = kernels_of(inventory, wanted)
+    anchors = kernels_of(inventory, telling) & ~hung
+    if anchors.any() and not (anchors & kernels).any():
+        sizes = np.bincount(inventory.kernel)
+        smallest = np.flatnonzero(anchors)[np.argmin(sizes[anchors])]
+        kernels[smallest] = sizes[smallest] <= max(32, sizes[kernels].sum() // 4)
+    kernels = widened(inventory, kernels, hung)
+    launches = np.flatnonzero(kernels[inventory.kernel])
+    skip, end = 0, len(launches)
+    if not measurements.racy:
+        places, shared = np.flatnonzero(wanted[launches]), np.flatnonzero(telling[launches])
+        first, last = int(places[0]), int(places[-1])
+        before = shared[(shared < first) & (shared >= first - _FURTHEST_BACK)][-OVERLAP:]
+        skip = int(before[0]) if len(before) else max(first - OVERLAP, 0)
+        last = max([last, *shared[shared > first][: OVERLAP - len(before)].tolist()])
+        end = last + 1 if end - last > _WORTH_ENDING_EARLY else end
+    ends_early = end < len(launches) or inventory.facts.limited
+    count = end - skip if ends_early else None
+    templates = idle_templates(measurements, kernels)
+    return Filter(exclude=all_but(inventory, kernels), skip=skip, count=count, templates=templates)
+
+
+def by_invocation(measurements: Measurements, wanted: Mask, counters: tuple[str, ...], blocked: Mask) -> Filter:
+    """Some launches of one kernel. Unlike a skipped launch, one that `--kernel-id` leaves out runs freely."""
+    inventory = measurements.inventory
+    kernel = inventory.kernel[np.argmax(wanted)]
+    shared = np.flatnonzero(_telling(measurements, counters) & (inventory.kernel == kernel) & ~blocked)[-OVERLAP:]
+    launches = np.union1d(np.flatnonzero(wanted), shared)
+    count = len(launches) if inventory.facts.limited else None
+    return Filter(only=(inventory.kernels[kernel],), invocations=spans(inventory.invocation[launches]), count=count)
+
+
+def spans(numbers: Indices) -> tuple[tuple[int, int], ...]:
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    return tuple((int(run[0]), int(run[-1])) for run in runs)

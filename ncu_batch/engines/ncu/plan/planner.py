@@ -1,0 +1,143 @@
+"""The next attempt, or a reason to stop. Resuming, retrying and isolating a hang are this, called again."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ncu_batch.engines.ncu.measurements import Measurements, inventory_of
+from ncu_batch.engines.ncu.plan import ranges
+from ncu_batch.engines.ncu.plan.cost import Costs, costs_of, passes
+from ncu_batch.engines.ncu.plan.drift import stand_alone_plan
+from ncu_batch.engines.ncu.plan.recovery import assign_blame
+from ncu_batch.engines.ncu.plan.strategies import launch_by_launch
+from ncu_batch.labels import range_names
+from ncu_batch.metrics.counters import is_exact
+from ncu_batch.model.attempt import Attempt, Plan
+from ncu_batch.model.run import Job
+
+_FIRST_LOOK = 3.0  # seconds of GPU work, after which --max-launches first looks whether it has enough
+_CURABLE = {
+    "labels": "listing launches again, without our labels",
+    "nvtx": "listing launches again, without NVTX",
+    "forks": "listing launches again, following forked processes",
+}
+
+
+@dataclass(frozen=True)
+class Stop:
+    """`done`: nothing more can be had. `limit`: out of time or starts. `refused`: the request is at fault."""
+
+    kind: Literal["done", "limit", "failed", "refused"]
+    reason: str = ""
+
+
+def plan(job: Job, attempts: Sequence[Attempt], seconds_left: float = math.inf, forgiven: int = 0) -> Plan | Stop:
+    """Failures that would end the run are forgiven in the first `forgiven` attempts: the user has had time to act."""
+    inventory = inventory_of(attempts)
+    if inventory is None:
+        step = _inventory_plan(job, attempts, forgiven)
+        return Stop("limit", "the budget ran out") if isinstance(step, Plan) and seconds_left <= 0 else step
+    return decide(Measurements(job, inventory, attempts), seconds_left, forgiven)
+
+
+def decide(measurements: Measurements, seconds_left: float = math.inf, forgiven: int = 0) -> Plan | Stop:
+    """`plan`, once there is an inventory."""
+    if stop := _refusal(measurements) or _profiler_failure(measurements, measurements.attempts[forgiven:]):
+        return stop
+    costs, request = costs_of(measurements), measurements.job.request
+    step = next(outlook(measurements, costs), None)
+    if step is None:
+        return Stop("done")
+    allowed = request.max_starts + len(measurements.inventory.kernels) * (request.strategy == "per-kernel")
+    needed = 1 if step.replay == "kernel" else passes(step.counters)
+    if sum(attempt.outcome.starts for attempt in measurements.attempts) + needed > allowed:
+        return Stop("limit", f"the program may be started only {allowed} times (--max-starts)")
+    # Kernel replay keeps each launch as it finishes. The other modes keep nothing unless they end.
+    if seconds_left <= (measurements.inventory.starts[0] if step.replay == "kernel" else step.seconds / 2):
+        return Stop("limit", "the budget ran out")
+    return step
+
+
+def outlook(measurements: Measurements, costs: Costs) -> Iterator[Plan]:
+    """The attempts still to come if none fails, as far as they can be known."""
+    request = measurements.job.request
+    if measurements.drift:
+        yield from filter(None, [stand_alone_plan(measurements, costs)])
+        return
+    ranged = measurements.range_values("measure")
+    lacking = tuple(c for c, launches in measurements.lacking.items() if launches.any() and c not in ranged)
+    if request.strategy == "range":
+        yield from filter(None, [ranges.totals_only(measurements, costs, lacking)] if lacking else [])
+        return
+    stuck = False
+    if lacking:
+        blame = assign_blame(measurements)
+        stuck = bool(blame.exhausted) or not (measurements.pending & ~blame.blocked).any()
+        if not stuck:
+            yield from launch_by_launch(measurements, costs, blame.blocked)
+    if stuck:
+        if request.fallback and not ranges.refusal(measurements):
+            yield from filter(None, [ranges.range_plan(measurements, costs, "measure", lacking)])
+    elif request.verify and not ranged:
+        # Every counter, so that it checks the proofs too.
+        counters = tuple(filter(is_exact, measurements.counters))
+        yield from filter(None, [ranges.range_plan(measurements, costs, "verify", counters)])
+
+
+def _inventory_plan(job: Job, attempts: Sequence[Attempt], forgiven: int) -> Plan | Stop:
+    request, recent = job.request, [attempt.outcome for attempt in attempts[forgiven:]]
+    if recent and recent[-1].end == "crashed" and recent[-1].cause not in _CURABLE:
+        return Stop("refused" if recent[-1].cause == "request" else "failed", recent[-1].detail)
+    if (stalls := sum(outcome.end == "stalled" for outcome in recent)) > request.retries:
+        advice = "If it is only slow, allow it more with --attempt-timeout; if it never ends, use --max-launches."
+        return Stop("failed", f"The program stalled under nsys in {stalls} of {stalls} starts. {advice}")
+    if len(recent) >= request.max_starts:
+        return Stop("limit", f"the program may be started only {request.max_starts} times (--max-starts)")
+    causes = {attempt.outcome.cause for attempt in attempts}
+    nvtx = "nvtx" not in causes
+    annotate = request.annotate and nvtx and not any(outcome.cause == "labels" for outcome in recent)
+    too_early = sum(attempt.outcome.end == "stopped" for attempt in attempts)
+    stop_after = _FIRST_LOOK * 4**too_early if request.scope.max_launches else None
+    why = _CURABLE.get(recent[-1].cause if recent else "", "listing launches")
+    return Plan("inventory", why, annotate=annotate, nvtx=nvtx, forks="forks" in causes, stop_after=stop_after)
+
+
+def _refusal(measurements: Measurements) -> Stop | None:
+    request = measurements.job.request
+    if not measurements.selected.any():
+        return Stop("refused", _nothing_selected(measurements))
+    flag = "--strategy range" if request.strategy == "range" else "--verify" if request.verify else None
+    if request.verify and not any(map(is_exact, measurements.counters)):
+        return Stop("refused", "--verify compares exact counts, and none of these metrics is one. Leave it out.")
+    if flag and (reason := ranges.refusal(measurements)):
+        return Stop("refused", f"{flag} needs a range, but {reason}. Leave out {flag}.")
+    return None
+
+
+def _nothing_selected(measurements: Measurements) -> str:
+    inventory, scope = measurements.inventory, measurements.job.request.scope
+    known = range_names(inventory.launches["nvtx"]) if "nvtx" in inventory.launches else []
+    if scope.nvtx and not set(scope.nvtx) & set(known):
+        hint = (
+            f"The ranges around launches are: {', '.join(known[:20])}." if known else "No launch is in an NVTX range."
+        )
+    else:
+        hint = f"The kernels include: {'; '.join(name[:60] for name in inventory.names[:5])}."
+    return f"{scope.selection()} matches none of the {inventory.size:,} launches. {hint}"
+
+
+def _profiler_failure(measurements: Measurements, attempts: Sequence[Attempt]) -> Stop | None:
+    """Faults that no other filter would cure. One may pass (a busy driver), so it takes two in a row."""
+    if not attempts:
+        return None
+    last, causes = attempts[-1], [attempt.outcome.cause for attempt in attempts[-2:]]
+    if causes[-1] == "permission" or causes == ["profiler", "profiler"]:
+        return Stop("failed", last.outcome.detail)
+    if last.outcome.whole and last.readings is not None and len(last.readings) and last.plan.replay != "range":
+        for counter in last.plan.counters:
+            if last.readings[counter].isna().all() and np.isnan(measurements.values[counter]).all():
+                return Stop("failed", f"ncu gives no number for {counter} on this GPU. Choose another metric with -m.")
+    return None

@@ -1,0 +1,148 @@
+"""The attempts that would measure the pending launches one by one, if nothing went wrong."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from ncu_batch.engines.ncu.measurements import Measurements
+from ncu_batch.engines.ncu.plan import filters
+from ncu_batch.engines.ncu.plan.cost import DISASSEMBLY, Costs
+from ncu_batch.engines.ncu.plan.recovery import replay_mode
+from ncu_batch.model.attempt import Filter, Plan, Purpose
+from ncu_batch.model.launch import Mask
+from ncu_batch.totals.proofs import provable
+from ncu_batch.totals.selection import kernels_of, kernels_taken, matched
+
+# A single start joins nothing and assumes nothing, which is worth a few seconds.
+_WORTH_A_SCREEN = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Group:
+    """Kernels that are measured in one start."""
+
+    counters: frozenset[str]
+    kernels: Mask
+    launches: int
+
+    def __or__(self, other: "_Group") -> "_Group":
+        return _Group(self.counters | other.counters, self.kernels | other.kernels, self.launches + other.launches)
+
+
+def launch_by_launch(measurements: Measurements, costs: Costs, blocked: Mask) -> Iterator[Plan]:
+    """After a screen nothing follows, since the rest depends on what it finds."""
+    inventory = measurements.inventory
+    hung = kernels_of(inventory, blocked)
+    open_launches = measurements.pending & ~blocked
+    free = open_launches & ~hung[inventory.kernel]
+    if measurements.job.request.strategy == "per-kernel":
+        groups: Iterable[_Group] = _one_kernel_each(measurements, free)
+    elif screen := _screen(measurements, costs, free, hung):
+        yield screen
+        return
+    else:
+        groups = _fewest_starts(measurements, costs, free)
+    for group in groups:
+        counters = _in_order(measurements, group.counters)
+        wanted = filters.by_names(measurements, free & group.kernels[inventory.kernel], counters, hung)
+        kernels = int(group.kernels.sum())
+        yield _plan(
+            measurements, costs, "measure", f"measuring {kernels} kernel{'s' * (kernels > 1)}", counters, wanted
+        )
+    for kernel in np.flatnonzero(kernels_of(inventory, open_launches & ~free)):
+        launches = open_launches & (inventory.kernel == kernel)
+        counters = _in_order(
+            measurements, frozenset(c for c, likely in measurements.likely.items() if likely[launches].any())
+        )
+        wanted = filters.by_invocation(measurements, launches, counters, blocked)
+        yield _plan(measurements, costs, "measure", "measuring a kernel around its isolated launches", counters, wanted)
+
+
+def _in_order(measurements: Measurements, counters: frozenset[str]) -> tuple[str, ...]:
+    """ncu needs some counter even for launches of which we only want to see the code."""
+    return tuple(counter for counter in measurements.counters if counter in counters) or measurements.counters[:1]
+
+
+def _plan(
+    measurements: Measurements, costs: Costs, purpose: Purpose, why: str, counters: tuple[str, ...], wanted: Filter
+) -> Plan:
+    launches, replay = len(matched(measurements.inventory, wanted)), replay_mode(measurements, counters)
+    # Code matters only where a proof has to stand in for a counter.
+    sass = purpose == "screen" or not set(provable(measurements.counters)) <= set(counters)
+    seconds = costs.attempt(counters, launches, replay)
+    return Plan(purpose, why, counters, wanted, replay, sass, launches=launches, seconds=seconds)
+
+
+def _screen(measurements: Measurements, costs: Costs, free: Mask, hung: Mask) -> Plan | None:
+    """A screen of the kernels that have had none, if that saves more than it costs."""
+    inventory, can_prove = measurements.inventory, provable(measurements.counters)
+    kernels = kernels_of(inventory, free) & ~measurements.screened
+    later = int((free & kernels[inventory.kernel]).sum() - kernels.sum())
+    narrowed = [counter for counter in measurements.counters if counter not in can_prove[1:]]
+    # With one counter to begin with, the gain is in the launches that need none: most, in the models we know.
+    share = 1.0 if len(can_prove) < len(measurements.counters) else 0.25
+    saving = later * (costs.pace(measurements.counters) - share * costs.pace(narrowed))
+    if not can_prove or saving - costs.start - kernels.sum() * DISASSEMBLY < _WORTH_A_SCREEN:
+        return None
+    # If another start is sure to follow, that one can look out for kernels that the inventory lacks.
+    followed = (kernels & inventory.jit & (np.bincount(inventory.kernel) > 1)).any() and not measurements.racy
+    kernels = filters.widened(inventory, kernels, hung)
+    return screen_plan(measurements, costs, kernels, bool(followed) or inventory.facts.limited)
+
+
+def screen_plan(measurements: Measurements, costs: Costs, kernels: Mask, end_early: bool) -> Plan:
+    """Each kernel's first launch, with its code and every counter.
+
+    Those counters check each proof, and are what later attempts overlap with.
+    """
+    inventory, count = measurements.inventory, int(kernels.sum()) if end_early else None
+    wanted = Filter(exclude=filters.all_but(inventory, kernels), invocations=((1, 1),), count=count)
+    return _plan(
+        measurements, costs, "screen", f"reading the code of {kernels.sum()} kernels", measurements.counters, wanted
+    )
+
+
+def _fewest_starts(measurements: Measurements, costs: Costs, free: Mask) -> list[_Group]:
+    """Kernels that need the same counters share a start. Groups merge while a start costs more than the passes."""
+    inventory = measurements.inventory
+    needs = {counter: kernels_of(inventory, likely & free) for counter, likely in measurements.likely.items()}
+    sizes = np.bincount(inventory.kernel[free], minlength=len(inventory.kernels))
+    alike: dict[frozenset[str], Mask] = {}
+    for kernel in np.flatnonzero(sizes):
+        counters = frozenset(counter for counter in needs if needs[counter][kernel])
+        alike.setdefault(counters, np.zeros(len(sizes), dtype=np.bool_))[kernel] = True
+    groups = [_Group(counters, kernels, int(sizes[kernels].sum())) for counters, kernels in alike.items()]
+
+    def cost(group: _Group) -> float:
+        return costs.attempt(group.counters, group.launches)
+
+    def gain(pair: tuple[_Group, _Group]) -> float:
+        return cost(pair[0]) + cost(pair[1]) - cost(pair[0] | pair[1])
+
+    while len(groups) > 1 and gain(best := max(combinations(groups, 2), key=gain)) > 0:
+        groups = [*(group for group in groups if group not in best), best[0] | best[1]]
+    # The heaviest first, so that a budget that runs out leaves the best lower bound.
+    busy = np.bincount(inventory.kernel, inventory.durations * free)
+    return sorted(groups, key=lambda group: -busy[group.kernels].sum())
+
+
+def _one_kernel_each(measurements: Measurements, free: Mask) -> Iterator[_Group]:
+    inventory, scope = measurements.inventory, measurements.job.request.scope
+    left = kernels_of(inventory, free)
+    by_pattern = [kernels_taken(inventory, replace(scope, kernel=(pattern,))) for pattern in scope.kernel]
+    for kernels in by_pattern or (np.arange(len(left)) == kernel for kernel in np.argsort(inventory.first)):
+        if (kernels := kernels & left).any():
+            left &= ~kernels
+            yield _Group(frozenset(measurements.counters), kernels, 0)
+
+
+def after_screen(measurements: Measurements, costs: Costs) -> float:
+    """A guess at the seconds after a screen: one start, with a single pass for each name in doubt, or a range."""
+    inventory, can_prove = measurements.inventory, provable(measurements.counters)
+    narrowed = [counter for counter in measurements.counters if counter not in can_prove[1:]]
+    if measurements.job.request.strategy == "range":
+        return costs.attempt(narrowed, inventory.size, "range")
+    needed = measurements.pending & (inventory.jit[inventory.kernel] | (len(narrowed) > 1))
+    return costs.attempt(narrowed, int(needed.sum()))

@@ -1,0 +1,130 @@
+"""Proofs from the code that an attempt recorded: out of the cache, or by having ncu disassemble it."""
+
+import io
+import json
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pandas as pd
+
+from ncu_batch import __version__
+from ncu_batch.engines.ncu.find import Tool, call
+from ncu_batch.engines.ncu.ncu import sass_command
+from ncu_batch.formats.excerpts import Specimen, specimens, write_specimens
+from ncu_batch.formats.growing import GrowingFile
+from ncu_batch.formats.sass import read_sass
+from ncu_batch.model.attempt import Plan, Proof
+from ncu_batch.model.errors import BadInput
+from ncu_batch.store import cache
+
+
+def prove(ncu: Tool, report: Path, wanted: set[tuple[str, str]], made: Sequence[Proof] = ()) -> tuple[Proof, ...]:
+    """For each wanted (kernel, code). What cannot be listed gets none, and so gets every counter."""
+    ready = {(proof.kernel, proof.code): proof for proof in made if (proof.kernel, proof.code) in wanted}
+    if not (new := wanted - ready.keys()):
+        return tuple(ready.values())
+    with tempfile.TemporaryDirectory(prefix="ncu-batch-") as scratch, report.open("rb") as file:
+        prover = _Prover(ncu, Path(scratch))
+        for specimen in specimens(file):
+            if (pair := (specimen.kernel, specimen.code)) in new:
+                new.remove(pair)
+                prover.take(specimen)
+            if not new:
+                break
+        return (*ready.values(), *prover.finish())
+
+
+def recorded_code(readings: pd.DataFrame) -> set[tuple[str, str]]:
+    pairs = readings[["kernel", "code"]].drop_duplicates()
+    return {(kernel, code) for kernel, code in zip(pairs["kernel"], pairs["code"], strict=True) if code}
+
+
+@contextmanager
+def proving_meanwhile(ncu: Tool, plan: Plan, report: Path, scratch: Path) -> Iterator[list[Proof]]:
+    """Disassemble while ncu writes a screen's report, so that the GPU need not wait for it afterwards.
+
+    The list is filled when the block ends. It may lack some proofs, which `prove` then makes.
+    """
+    proofs: list[Proof] = []
+    if plan.purpose != "screen":  # other attempts have many launches, and seldom new code
+        yield proofs
+        return
+    prover, ended = _Prover(ncu, scratch), threading.Event()
+
+    def follow() -> None:
+        with suppress(BadInput, OSError), GrowingFile(report, ended, prover.keep_busy) as file:
+            for count, specimen in enumerate(specimens(file), 1):
+                prover.take(specimen)
+                if count == plan.launches:
+                    break
+        with suppress(OSError):
+            proofs.extend(prover.finish())
+
+    with ThreadPoolExecutor(1) as pool:
+        following = pool.submit(follow)
+        try:
+            yield proofs
+        finally:
+            ended.set()
+        following.result()
+
+
+class _Prover:
+    """ncu takes about a second to list one kernel, and not much longer for ten. So they go in batches."""
+
+    def __init__(self, ncu: Tool, scratch: Path) -> None:
+        self._ncu, self._scratch = ncu, scratch
+        self._cores = min(len(os.sched_getaffinity(0)), 8)
+        self._pool = ThreadPoolExecutor(self._cores)
+        self._recalled: list[Proof] = []
+        self._waiting: list[Specimen] = []
+        self._batches: list[Future[list[Proof]]] = []
+
+    def take(self, specimen: Specimen) -> None:
+        if (text := cache.recall("code", self._key(specimen))) is None:
+            self._waiting.append(specimen)
+        else:
+            opcodes, calls = json.loads(text)
+            self._recalled.append(Proof(specimen.kernel, specimen.code, tuple(opcodes), calls))
+
+    def keep_busy(self) -> None:
+        """One batch at a time, which leaves the other cores to the program and its profiler."""
+        if all(batch.done() for batch in self._batches):
+            self._hand_out(1)
+
+    def finish(self) -> list[Proof]:
+        with self._pool:
+            self._hand_out(self._cores)
+        return self._recalled + [proof for batch in self._batches for proof in batch.result()]
+
+    def _key(self, specimen: Specimen) -> tuple[str, ...]:
+        """Its code is a hash of the cubin, so other code under the same name finds nothing."""
+        return __version__, self._ncu.version, specimen.code, specimen.kernel
+
+    def _hand_out(self, lanes: int) -> None:
+        """A cubin's kernels stay together where they can."""
+        cubins = {code: number for number, code in enumerate(dict.fromkeys(each.code for each in self._waiting))}
+        batches: dict[tuple[int, int], list[Specimen]] = {}
+        for specimen in self._waiting:
+            lane, turn = cubins[specimen.code] % lanes, 0
+            while any(map(specimen.clashes, batches.setdefault((lane, turn), []))):
+                turn += 1
+            batches[lane, turn].append(specimen)
+        self._batches += [self._pool.submit(self._listed, batch) for batch in batches.values()]
+        self._waiting = []
+
+    def _listed(self, batch: list[Specimen]) -> list[Proof]:
+        with tempfile.NamedTemporaryFile(suffix=".ncu-rep", dir=self._scratch) as excerpt:
+            write_specimens(batch, excerpt)
+            excerpt.flush()
+            status, listing = call(*sass_command(self._ncu, Path(excerpt.name)), timeout=1800)
+        found = read_sass(io.StringIO(listing)) if status == 0 and "==ERROR==" not in listing else {}
+        listed = [each for each in batch if each.kernel in found]
+        for each in listed:
+            cache.keep("code", self._key(each), json.dumps(found[each.kernel]))
+        return [Proof(each.kernel, each.code, *found[each.kernel]) for each in listed]

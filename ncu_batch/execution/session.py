@@ -1,0 +1,76 @@
+"""One sitting at a run: the machine, the locks and the clock."""
+
+import math
+import os
+import shlex
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+
+from ncu_batch.collect import preflight
+from ncu_batch.execution.console import Console
+from ncu_batch.model.run import Job
+from ncu_batch.process.queue import turn_on
+from ncu_batch.process.signals import interruptions
+from ncu_batch.store.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """What holds for this sitting only, and is never stored."""
+
+    variables: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))  # the program's environment
+    budget: float | None = None
+    quiet: bool = False
+    secrets: tuple[str, ...] = ()  # variables whose values are kept out of the logs, whatever they look like
+    began: float = field(default_factory=time.monotonic)
+
+    def seconds_left(self) -> float:
+        """With time held back to stop the program and save the attempt."""
+        if self.budget is None:
+            return math.inf
+        return self.began + self.budget - min(self.budget / 10, 20.0) - time.monotonic()
+
+
+@dataclass(frozen=True)
+class Session:
+    folder: RunFolder
+    job: Job
+    machine: preflight.Machine
+    options: RunOptions
+    console: Console
+    interrupt: threading.Event
+    locks: tuple[int, ...] = ()
+
+    def heed_interrupt(self) -> None:
+        if self.interrupt.is_set():
+            path = shlex.quote(str(self.folder.path))
+            raise KeyboardInterrupt(f"Every finished launch is kept. Go on with: ncu-batch resume {path}")
+
+
+class OutOfTime(Exception):
+    """The budget ran out while another run had the GPU."""
+
+
+@contextmanager
+def on_gpu(
+    folder: RunFolder, job: Job, machine: preflight.Machine, options: RunOptions, lock: int
+) -> Iterator[Session]:
+    """Wait for our turn on the GPU. `lock` is the run folder's."""
+    with interruptions() as interrupt:
+        console = Console(options.quiet)
+        session = Session(folder, job, machine, options, console, interrupt)
+        waiting = cache(lambda: console.say("waiting for another run to finish with this GPU"))  # said once
+
+        def while_waiting() -> None:
+            session.heed_interrupt()
+            if options.seconds_left() <= 0:
+                raise OutOfTime
+            waiting()
+
+        with turn_on(machine.gpus, while_waiting) as locks:
+            preflight.check_permission(machine.ncu, machine.gpus)
+            yield Session(folder, job, machine, options, console, interrupt, (lock, *locks))

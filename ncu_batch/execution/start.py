@@ -1,0 +1,134 @@
+"""One profiler command, from its start until its last process is gone."""
+
+import json
+import os
+import shutil
+import socket
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ncu_batch import inject
+from ncu_batch.execution.output import ProgramLog
+from ncu_batch.execution.session import Session
+from ncu_batch.inject.deterministic import variables as deterministic_variables
+from ncu_batch.model.attempt import End, Plan
+from ncu_batch.process.tree import Tail, Tree
+from ncu_batch.store.folder import AttemptFolder
+
+ROOM_TO_GO_ON = 64 << 20  # enough to seal the attempt
+_LOOK_EVERY = 0.2
+_INJECT = Path(inject.__file__).parent
+_DEFAULT_VARIABLES = {
+    "PYTHONUNBUFFERED": "1",  # or a killed program's last words are lost
+    # JAX and TensorFlow take most of the GPU's memory at once, and ncu copies all of it for each replayed launch.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+}
+
+Verdict = tuple[End, str]
+
+
+@dataclass(frozen=True)
+class Look:
+    """What happened since the watchdog last looked."""
+
+    seconds: float
+    profiler_output: str
+    program_output: bool
+
+
+class Start(Tree):
+    def __init__(self, session: Session, folder: AttemptFolder) -> None:
+        super().__init__()
+        self.session, self.folder = session, folder
+        self.facts = self.scratch / "facts"
+        self.log = ProgramLog(folder.program_log, session.options.variables, session.options.secrets)
+        self.seconds = 0.0
+        self._profiler, self._program = Tail(folder.profiler_log), Tail(self.scratch / "output")
+
+    def __enter__(self) -> "Start":
+        return self
+
+    @property
+    def count(self) -> int:
+        """How many times the program was started."""
+        starts = self.scratch / "starts"
+        return len(starts.read_text().split()) if starts.exists() else 0
+
+    def run(
+        self,
+        plan: Plan,
+        profiler: list[str],
+        settings: Mapping[str, Any],
+        watchdog: Callable[[Look], Verdict | None],
+        profiler_variables: Mapping[str, str] | None = None,
+    ) -> Verdict | None:
+        """Why we stopped it; None if it ended by itself."""
+        session, request = self.session, self.session.job.request
+        self._write_launch_order(settings, profiler_variables or {})
+        command = [*profiler, sys.executable, "-I", "-S", str(_INJECT / "launcher.py"), str(self.scratch)]
+        self.folder.begin(plan, [*profiler, *request.command], socket.gethostname())
+        environment = {**session.options.variables, **(profiler_variables or {})}
+        began = looked = time.monotonic()
+        self.start(command, request.cwd, environment, self.folder.profiler_log, self.folder.census, session.locks)
+        verdict = None
+        while not verdict and not self.wait(_LOOK_EVERY):
+            now = time.monotonic()
+            # A longer gap means that we were suspended, and most likely the program with us.
+            look = Look(min(now - looked, 2.0), self._profiler.read(), self._relay())
+            looked = now
+            verdict = self._limit(now - began) or watchdog(look)
+        self.stop()
+        self.seconds = time.monotonic() - began
+        while self._relay():
+            pass
+        self.log.add("", last=True)
+        # A scheduler's SIGTERM, or a full disk, may have ended the program before we looked.
+        return verdict if self.exit_code == 0 else self._outside_cause() or verdict
+
+    def _relay(self) -> bool:
+        text = self._program.read()
+        self.log.add(text)
+        self.session.console.echo(text)
+        return bool(text)
+
+    def _outside_cause(self) -> Verdict | None:
+        if self.session.interrupt.is_set():
+            return "interrupted", "stopped by a signal"
+        if min(shutil.disk_usage(place).free for place in (self.folder.path, self.scratch)) < ROOM_TO_GO_ON:
+            return "interrupted", "the disk is full"
+        return None
+
+    def _limit(self, seconds: float) -> Verdict | None:
+        timeout = self.session.job.request.attempt_timeout
+        if self.session.options.seconds_left() <= 0:
+            return "interrupted", "the budget ran out"
+        if timeout and seconds > timeout:
+            return "stalled", f"still running after --attempt-timeout {timeout:g}s"
+        return self._outside_cause()
+
+    def _write_launch_order(self, settings: Mapping[str, Any], profiler_variables: Mapping[str, str]) -> None:
+        request, own = self.session.job.request, self.session.options.variables
+        # The launcher's Python may set LC_CTYPE, and the program must not inherit that.
+        variables = {name: own.get(name) for name in ("LC_CTYPE", *profiler_variables)}
+        variables |= {name: own.get(name, value) for name, value in _DEFAULT_VARIABLES.items()}
+        settings = {"steps": request.scope.steps, "deterministic": request.deterministic, **settings}
+        if any(settings.values()):
+            self.facts.mkdir()
+            variables["NCU_BATCH_INJECT"] = json.dumps({"facts": str(self.facts), **settings})
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_INJECT / "site"), own.get("PYTHONPATH")]))
+        if request.deterministic:
+            variables |= deterministic_variables(own)
+        order = {"command": request.command, "before_each": request.before_each, "variables": variables}
+        (self.scratch / "launcher.json").write_text(json.dumps(order))
+
+
+def how_it_ended(exit_code: int | None) -> str:
+    if exit_code is None:
+        return "lost its supervisor"
+    signal = -exit_code if exit_code < 0 else exit_code - 128 if 128 < exit_code < 160 else 0
+    return f"ended with status {exit_code}" + (f" (signal {signal})" if signal else "")

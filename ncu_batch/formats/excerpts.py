@@ -1,0 +1,90 @@
+"""Smaller reports, copied out of an `.ncu-rep` file."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import IO
+
+from ncu_batch.formats.report import code_of
+from ncu_batch.formats.report_format import Block, CutOff, Readable, blocks, file_start, parse
+
+
+def copy_without_code(stream: Readable, target: IO[bytes]) -> None:
+    """Copy a report's whole blocks, leaving out the cubins: they are most of its bulk, and the libraries' own."""
+    target.write(file_start())
+    with suppress(CutOff):
+        for block in blocks(stream):
+            block.sources = []
+            block.write(target)
+
+
+def copy_launches(stream: Readable, places: Collection[int], target: IO[bytes]) -> None:
+    """Copy some launches, by their place in the report, and the code of just those."""
+    target.write(file_start())
+    unwritten: dict[tuple[int, int], bytes] = {}
+    place, wanted = 0, set(places)
+    with suppress(CutOff):
+        for block in blocks(stream):
+            pid, launches = block.header.process.pid, block.launches
+            for data in block.sources:
+                if (source := parse("Source", data)).binary:
+                    unwritten[pid, source.reference] = data
+            block.launches = [data for at, data in enumerate(launches, place) if at in wanted]
+            needed = [(pid, parse("Launch", data).source.reference) for data in block.launches]
+            block.sources = [unwritten.pop(key) for key in needed if key in unwritten]
+            if block.launches or block.header.table.strings or not launches:
+                block.write(target)
+            place += len(launches)
+            if place > max(wanted):
+                return
+
+
+@dataclass(frozen=True, eq=False)
+class Specimen:
+    """One launch, with all that ncu needs to list its code."""
+
+    kernel: str
+    code: str
+    reference: int  # the report's number for the cubin
+    block: Block
+    preface: tuple[Block, ...]  # the report up to here without launches and code: strings, and the session
+
+    def clashes(self, other: "Specimen") -> bool:
+        """Whether one listing could mix the two up. It tells kernels apart by name alone."""
+        return self.kernel == other.kernel or (self.reference == other.reference and self.code != other.code)
+
+
+def specimens(stream: Readable) -> Iterator[Specimen]:
+    """The first launch of each kernel and code, as soon as its block can be read."""
+    preface: list[Block] = []
+    cubins: dict[tuple[int, int], tuple[str, bytes]] = {}
+    seen: set[tuple[str, str]] = set()
+    with suppress(CutOff):
+        for block in blocks(stream):
+            header = block.header
+            if header.table.strings or not (block.launches or block.sources):
+                preface.append(Block(deepcopy(header), [], [], block.ranges))
+            del header.table.strings[:]
+            for data in block.sources:
+                if binary := (source := parse("Source", data)).binary:
+                    cubins[header.process.pid, source.reference] = code_of(binary), data
+            for data in block.launches:
+                launch = parse("Launch", data)
+                kernel, reference = launch.kernel.decode(errors="replace"), launch.source.reference
+                code, cubin = cubins.get((header.process.pid, reference), ("", b""))
+                if code and (kernel, code) not in seen:
+                    seen.add((kernel, code))
+                    yield Specimen(kernel, code, reference, Block(header, [cubin], [data], []), tuple(preface))
+
+
+def write_specimens(batch: Sequence[Specimen], target: IO[bytes]) -> None:
+    """A report of these launches. They come from one report, and no two of them clash."""
+    target.write(file_start())
+    for block in max((each.preface for each in batch), key=len):
+        block.write(target)
+    written: set[tuple[int, int]] = set()
+    for each in batch:
+        cubin = each.block.header.process.pid, each.reference
+        Block(each.block.header, [] if cubin in written else each.block.sources, each.block.launches, []).write(target)
+        written.add(cubin)

@@ -1,5 +1,0 @@
-"""Profiler output that was made without ncu-batch, as the same result that a run gives."""
-
-from ncu_batch.imported.results import load_files, load_kernels
-
-__all__ = ["load_files", "load_kernels"]

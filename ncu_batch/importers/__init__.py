@@ -1,0 +1,5 @@
+"""Profiler output that was made without ncu-batch, as the same result that a run gives."""
+
+from ncu_batch.importers.results import load_files, load_kernels
+
+__all__ = ["load_files", "load_kernels"]

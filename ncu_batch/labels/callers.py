@@ -1,0 +1,34 @@
+"""Autograd launches from threads of its own. Which are they, and whom do they work for?"""
+
+import numpy as np
+import pandas as pd
+
+from ncu_batch.labels.timeline import Timeline
+from ncu_batch.model.launch import Indices, Mask
+
+_GRADIENT_KERNEL = r"[Bb]ackward|bprop|[dw]grad|_bwd"
+_MINOR = 0.1  # a thread with less than this share of the busiest one's launches loads data, and does not train
+
+
+def autograd_lanes(timeline: Timeline, launches: pd.DataFrame, moments: Indices) -> Mask:
+    """InjectedFacts by the threads' names, or in a trace without them by kernels that compute gradients."""
+    column, pattern = ("thread_name", "^pt_autograd") if "thread_name" in launches else ("name", _GRADIENT_KERNEL)
+    places, texts = pd.factorize(launches[column])
+    telling = np.asarray(pd.Index(texts, dtype=object).astype(str).str.contains(pattern), dtype=np.bool_)[places]
+    telling &= launches["thread"].to_numpy() != launches["pid"].to_numpy()
+    return np.bincount(timeline.lanes(moments[telling]), minlength=len(timeline.threads)) > 0
+
+
+def likely_callers(timeline: Timeline, moments: Indices, autograd: Mask) -> Indices:
+    """Each launch's moment in the thread it was made for: that which launched last before autograd took over."""
+    lanes, callers = timeline.lanes(moments), moments.copy()
+    counts = np.bincount(lanes, minlength=len(autograd)) * ~autograd
+    for pid in np.unique(timeline.pids[autograd]).tolist():
+        own = timeline.pids == pid
+        working = own & (counts > 0) & (counts >= _MINOR * counts[own].max())
+        handed, before = (own & autograd)[lanes], moments[working[lanes]]
+        if len(before):
+            before = before[np.argsort(before % timeline.length, kind="stable")]
+            last = np.searchsorted(before % timeline.length, moments[handed] % timeline.length) - 1
+            callers[handed] = timeline.moved(moments[handed], timeline.lanes(before[np.maximum(last, 0)]))
+    return callers

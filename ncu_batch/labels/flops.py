@@ -1,0 +1,116 @@
+"""The FLOPs that matrix products, convolutions and attention need, going by their shapes alone.
+
+As in `torch.utils.flop_counter`, a multiply-add is two, and attention is counted in full even where it is causal.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from math import prod
+
+import numpy as np
+import pandas as pd
+
+from ncu_batch.labels.marks import Marks
+from ncu_batch.labels.operators import Operators, parse_sizes
+from ncu_batch.labels.timeline import Timeline, pick
+from ncu_batch.model.launch import Floats, Indices
+
+Sizes = list[list[int]]
+
+
+def _product(sizes: Sizes) -> int:
+    return 2 * prod(sizes[0]) * (sizes[1][-1] if len(sizes[1]) > 1 else 1)
+
+
+def _attention(sizes: Sizes, key_products: int, value_products: int) -> int:
+    query, key, value = sizes[:3]
+    return 2 * prod(query[:-1]) * key[-2] * (key_products * query[-1] + value_products * value[-1])
+
+
+_ATTENTION = r"_scaled_dot_product_(flash|efficient|cudnn)_attention(_for_cpu)?"
+_FORMULAS: dict[str, Callable[[Sizes], int]] = {
+    r"mm|bmm|mv|dot|_scaled_mm(_v2)?": _product,
+    r"(addmm|baddbmm|addbmm|addmv)_?|_addmm_activation": lambda sizes: _product(sizes[1:]),
+    _ATTENTION: lambda sizes: _attention(sizes, 1, 1),
+    # The scores are computed again.
+    f"{_ATTENTION}_backward": lambda sizes: _attention(sizes[1:], 3, 2),
+}
+_COUNTED = f"aten::({'|'.join(_FORMULAS)}|convolution|convolution_backward)"
+
+_PRODUCT_KERNEL = r"(?i)gem[mv]|nvjet|mma|conv(?!ert)|[fb]prop|[dw]grad|flash|fmha|winograd|cutlass|dot_kernel"
+_HELPER_KERNEL = r"(?i)nchwToNhwc|nhwcToNchw|padding|transform|splitKreduce|workspace|dot_do_o|convert|combine"
+
+
+@cache
+def count(name: str, sizes: str) -> float:
+    """NaN for an operator that has no formula here, or whose shapes were not recorded."""
+    for pattern, formula in _FORMULAS.items():
+        if re.fullmatch(f"aten::({pattern})", name):
+            try:
+                return formula(parse_sizes(sizes))
+            except (IndexError, ValueError):
+                break
+    return np.nan
+
+
+def analytic_flops(
+    launches: pd.DataFrame, ranges: Indices, operators: Operators, convolutions: "Convolutions"
+) -> Floats:
+    """Each operator's count, on the launch most likely to do the work. `ranges` has each launch's innermost."""
+    counted = pick(operators.nest.enclosing(operators.named(_COUNTED), outermost=True), ranges)
+    places, kernels = pd.factorize(launches["name"])
+    likely = [bool(re.search(_PRODUCT_KERNEL, name)) - bool(re.search(_HELPER_KERNEL, name)) for name in kernels]
+    order = np.lexsort((-launches["duration"].to_numpy(), -np.array(likely, dtype=np.int64)[places], counted))
+    order = order[counted[order] >= 0]
+    chosen = order[np.diff(counted[order], prepend=-1) > 0]
+    flops = np.full(len(launches), np.nan)
+    flops[chosen] = [
+        convolutions.count(place, name) if "convolution" in name else count(name, operators.sizes_text(place))
+        for place, name in zip(counted[chosen].tolist(), operators.names(counted[chosen]).tolist(), strict=True)
+    ]
+    return flops
+
+
+class Convolutions:
+    """A range has no strides or padding, so the output's size comes from the module, or from whatever reads it."""
+
+    _LOOK_AHEAD = 500  # ranges
+
+    def __init__(self, timeline: Timeline, marks: Marks, operators: Operators, origins: Indices) -> None:
+        self._operators, self._origins = operators, origins
+        self._family = operators.named(r"aten::\w*conv(olution|_transpose|\dd)\w*")
+        self._call = operators.nest.enclosing(self._family, outermost=True)
+        self._transposed = operators.named(r"aten::conv_transpose\dd")
+        self._transposed[self._call[operators.named(r"aten::\w*conv\w*transpose\w*") & (self._call >= 0)]] = True
+        events, texts = marks.of("conv")
+        calls = pick(np.flatnonzero(self._family), timeline.latest(operators.starts[self._family], events))
+        states = marks.of("in")[0]
+        own = timeline.latest(states, pick(operators.starts, calls)) == timeline.latest(states, events)
+        self._told = dict(zip(pick(self._call, calls[own]).tolist(), texts[own].tolist(), strict=True))
+
+    def count(self, place: int, name: str) -> float:
+        sizes = parse_sizes(self._operators.sizes_text(place))
+        backward = name.endswith("backward")
+        if len(sizes) < 3 or not sizes[1 + backward]:
+            return np.nan
+        origin = int(self._origins[place]) if backward else place
+        call = int(self._call[origin]) if origin >= 0 else -1
+        told = [int(number) for number in self._told[call].split("|")] if call >= 0 and call in self._told else None
+        transposed = call >= 0 and self._transposed[call]
+        if backward:
+            output, source, weight = sizes[:3]
+            transposed = transposed or weight[0] != output[1]
+            return 2 * prod(source if transposed else output) * prod(weight[1:]) * (told[1] if told else 2)
+        elements = prod(sizes[0]) if transposed else told[0] if told else self._output_elements(call)
+        return 2 * elements * prod(sizes[1][1:])
+
+    def _output_elements(self, call: int) -> float:
+        operators = self._operators
+        after = int(np.searchsorted(operators.starts, operators.ends[call]))
+        makers = {operators.identity(place) for place in range(call, after) if self._family[place]}
+        for place in range(call + 1, min(after + self._LOOK_AHEAD, len(operators.starts))):
+            for maker, size in operators.inputs(place):
+                if maker in makers and size:
+                    return prod(size)
+        return np.nan

@@ -1,0 +1,66 @@
+"""What a result says besides its totals. Each field that is set becomes a key of the JSON."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ncu_batch.model.launch import Collective
+
+
+@dataclass(frozen=True)
+class SkippedKernel:
+    """The launches of one kernel that have no value of their own."""
+
+    name: str
+    kernel: str
+    launches: int
+    first: int  # the index of the first of them
+    time_share: float
+    in_range: bool  # a range counted them, so the total still has their work
+    reason: str
+    reproduce: str  # a command that shows the failure, or empty
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A stretch of the program that ran at its own speed, with no labels and no boundaries at launches."""
+
+    source: str  # `timed steps`, or `range` for a window that was itself measured at full speed
+    steps: int | None  # None where the stretch is the window, and its steps are not known
+    seconds: float  # wall time
+    busy_seconds: float  # in which a kernel or a copy ran
+    launches: int
+    loader_seconds: float = 0.0  # that the program waited for a PyTorch data loader
+    loader_line: str = ""  # where it waited longest
+
+
+@dataclass(frozen=True)
+class Details:
+    scope: str | None = None
+
+    # Of a run
+    run: str | None = None  # its folder
+    state: str | None = None
+    command: tuple[str, ...] | None = None
+    deterministic: bool | None = None
+    environment: dict[str, Any] | None = None  # `model.run.Environment`, and the program's `software`
+    engine: str | None = None  # that gave the totals
+    starts: int | None = None
+    stalls: int | None = None
+    drift: str | None = None
+    skipped: tuple[SkippedKernel, ...] | None = None
+    communication: tuple[Collective, ...] | None = None
+    steps: int | None = None  # in the window
+    modules: dict[str, dict[str, Any]] | None = None  # by path: `class` and `peak_bytes`
+    recording: bool | None = None  # `demo` shows a stored run, since there is no GPU
+    timing: Timing | None = None
+    tokens: int | None = None  # a step
+    samples: int | None = None  # a step
+    peaks: dict[str, float] = field(default_factory=dict)  # --peak: FLOP/s by type. No key of its own in the JSON
+
+    # Of imported files
+    files: tuple[dict[str, Any], ...] | None = None  # each file's own result, as JSON
+    rounded: tuple[str, ...] | None = None  # metrics whose values the files give rounded
+
+    @property
+    def gpu(self) -> str:
+        return str((self.environment or {}).get("gpu", ""))

@@ -1,1 +1,0 @@
-"""Finding ncu and nsys, spelling their flags and reading their messages."""

@@ -1,1 +1,0 @@
-"""From measurements to totals, breakdowns and comparisons. Pure."""

@@ -1,0 +1,191 @@
+"""What is known of each launch in scope, and the totals that follow. Runs and imported files both end here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ncu_batch.model.details import Details
+from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
+from ncu_batch.model.formula import Formula
+from ncu_batch.model.launch import Floats, Indices, Mask
+
+Number = int | float
+
+
+@dataclass(frozen=True, eq=False)
+class LaunchTable:
+    """`launches` has at least `kernel` and `name`.
+
+    A `count` column says how many launches a row stands for: several in a summary, and none for an imported range,
+    whose launches are not listed.
+    """
+
+    launches: pd.DataFrame
+    values: Mapping[str, Floats]  # counter: a value a row, NaN where it was not measured
+    zero: Mapping[str, Mask] = field(default_factory=dict)  # counter: the rows whose code cannot move it
+    ranges: Mapping[str, Number] = field(default_factory=dict)  # counter: its value over `ranged` rows at once
+    unlisted: int = 0  # launches that have no row: all missing
+    cut_off: bool = False  # an unknown number of launches may follow the last row
+    ranged: Mapping[str, Mask] = field(default_factory=dict)  # counter: the rows that `ranges` holds, if not all
+
+    @property
+    def lacks_rows(self) -> bool:
+        """Some launches have no row, so they could belong to any group."""
+        return bool(self.unlisted or self.cut_off)
+
+    @cached_property
+    def counts(self) -> Indices:
+        if "count" in self.launches:
+            return self.launches["count"].to_numpy(np.int64)
+        return np.ones(len(self.launches), dtype=np.int64)
+
+    def column(self, counter: str) -> Floats:
+        return self.values[counter] if counter in self.values else np.full(len(self.launches), np.nan)
+
+    def proven(self, counter: str) -> Mask:
+        return self.zero[counter] if counter in self.zero else np.zeros(len(self.launches), dtype=np.bool_)
+
+    def known(self, counter: str) -> Mask:
+        """The rows that have a value of their own, measured or proven."""
+        return ~np.isnan(self.column(counter)) | self.proven(counter)
+
+    def remainder(self, counter: str) -> Number:
+        """What a range holds beyond the launches measured one by one. It is never shared out among launches."""
+        if counter not in self.ranges or self.known(counter).all():
+            return 0
+        return max(self.ranges[counter] - exact_sum(self.column(counter)), 0)
+
+    def coverage(self, formula: Formula) -> tuple[Mask, Mask]:
+        """The rows that are proven zero, and those that are missing. The rest are measured."""
+        proven = np.logical_and.reduce([self.proven(counter) for counter in formula.counters])
+        missing = np.zeros(len(self.launches), dtype=np.bool_)
+        for counter in formula.counters:
+            if counter not in self.ranges:
+                missing |= ~self.known(counter)
+            elif counter in self.ranged:
+                missing |= ~self.known(counter) & ~self.ranged[counter]
+        return proven, missing
+
+    def per_launch(self, formula: Formula) -> Floats:
+        """Each row's value: NaN where it is missing, or known only as part of a range."""
+        values = np.zeros(len(self.launches))
+        for term in formula.terms:
+            values += np.where(self.proven(term.counter), 0.0, self.column(term.counter)) * term.factor
+        return values
+
+
+def exact_sum(values: Floats) -> Number:
+    """The sum of the known values: an int, with no rounding or overflow, when they are all whole."""
+    return grouped_sums(values, np.zeros(len(values), dtype=np.int64), 1)[0]
+
+
+def grouped_sums(values: Floats, groups: Indices, size: int) -> list[Number]:
+    """`exact_sum` for each of `size` groups."""
+    values = np.where(np.isfinite(values), values, 0.0)
+    if (values != np.floor(values)).any():
+        return [float(total) for total in np.bincount(groups, values, size)]
+    # Floats add exactly below 2**53, so add 20 bits at a time.
+    sums: list[Number] = [0] * size
+    rest, weight = values, 1
+    while rest.any():
+        higher = np.trunc(rest / 2.0**20)
+        partial = np.bincount(groups, rest - higher * 2.0**20, size).tolist()
+        sums = [total + int(part) * weight for total, part in zip(sums, partial, strict=True)]
+        rest, weight = higher, weight << 20
+    return sums
+
+
+@dataclass(frozen=True)
+class Total:
+    """One metric over a scope. Unless `complete`, `value` is a lower bound; it is None when nothing is known.
+
+    A metric that does not add up has no `value`, but `minimum`, `maximum` and a `mean` weighted by duration.
+    """
+
+    value: Number | None
+    unit: str
+    complete: bool
+    measured: int
+    proven_zero: int
+    missing: int
+    by_type: Mapping[str, Number] = field(default_factory=dict)
+    not_collected: tuple[str, ...] = ()
+    minimum: float | None = None
+    maximum: float | None = None
+    mean: float | None = None
+
+
+def total(table: LaunchTable, formula: Formula) -> Total:
+    proven, missing = table.coverage(formula)
+    lost = int(table.counts[missing].sum()) + table.unlisted
+    counts: dict[str, Any] = {
+        "unit": formula.unit,
+        "complete": not (lost or missing.any() or table.cut_off or formula.uncollected),
+        "measured": int(table.counts[~proven & ~missing].sum()),
+        "proven_zero": int(table.counts[proven].sum()),
+        "missing": lost,
+    }
+    if not formula.additive:
+        return Total(None, **counts, **spread(table.per_launch(formula), weights(table)))
+    parts: dict[str, Number] = {}
+    for term in formula.terms:
+        if term.counter in table.ranges or table.known(term.counter).any():
+            amount = exact_sum(table.column(term.counter)) + table.remainder(term.counter)
+            parts[term.part] = parts.get(term.part, 0) + amount * term.factor
+    by_type = {part: amount for part, amount in parts.items() if part}
+    return Total(sum(parts.values()) if parts else None, **counts, by_type=by_type, not_collected=formula.uncollected)
+
+
+def weights(table: LaunchTable) -> Floats:
+    """Each row's weight in a mean: its duration where every row has one, else its number of launches."""
+    if "duration" in table.launches:
+        durations = table.launches["duration"].to_numpy(np.float64)
+        if (durations > 0).all():
+            return durations
+    return table.counts.astype(np.float64)
+
+
+def spread(values: Floats, weight: Floats) -> dict[str, Any]:
+    known = np.isfinite(values)
+    if not known.any():
+        return {}
+    values = values[known]
+    mean = float(np.average(values, weights=weight[known]))
+    return {"minimum": float(values.min()), "maximum": float(values.max()), "mean": mean}
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """All that a report needs."""
+
+    title: str
+    table: LaunchTable
+    formulas: tuple[Formula, ...]
+    warnings: tuple[str, ...] = ()  # reasons to read the totals with care
+    notes: tuple[str, ...] = ()
+    details: Details = field(default_factory=Details)
+    failure: str | None = None  # why the totals are not to be trusted or the work could not go on
+
+    @cached_property
+    def totals(self) -> dict[str, Total]:
+        return {formula.name: total(self.table, formula) for formula in self.formulas}
+
+    @property
+    def launches(self) -> int:
+        return int(self.table.counts.sum()) + self.table.unlisted
+
+    @property
+    def kernels(self) -> int:
+        return int(self.table.launches["kernel"][self.table.counts > 0].nunique())
+
+    @property
+    def exit_code(self) -> int:
+        if self.failure:
+            return FAILED
+        # A type that nobody collected makes a total a lower bound, but no launch is missing for it.
+        lacking = any(self.table.unlisted or self.table.coverage(formula)[1].any() for formula in self.formulas)
+        return INCOMPLETE if lacking or self.table.cut_off else COMPLETE
