@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from browser import chromium
 
-from ncu_batch.compare import difference
+from ncu_batch.comparison import difference
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.formulas import named
 from ncu_batch.report.html import run_page

@@ -21,7 +21,7 @@ from ncu_batch.cli.sum import add_reading_options, reading_options
 from ncu_batch.model.errors import BadInput
 
 if TYPE_CHECKING:
-    from ncu_batch.compare import Comparison, Member
+    from ncu_batch.comparison import Comparison, Member
 
     Groups = dict[str, list[Member]]  # by model: what is meant to be the same
 
@@ -49,7 +49,7 @@ def _tolerance(text: str) -> float:
 
 
 def main(args: argparse.Namespace) -> int:
-    from ncu_batch.compare import TOLERANCE, exit_code
+    from ncu_batch.comparison import TOLERANCE, exit_code
 
     check_html_alone(args)
     tolerance = TOLERANCE if args.tolerance is None else args.tolerance
@@ -66,7 +66,7 @@ def main(args: argparse.Namespace) -> int:
 
 def show_repeats(path: Path | str, form: str) -> int:
     """Print the comparison of each model's repeats in a sweep, and return the exit status that it calls for."""
-    from ncu_batch.compare import TOLERANCE, exit_code
+    from ncu_batch.comparison import TOLERANCE, exit_code
 
     comparisons = _compared(_groups([str(path)], {}), TOLERANCE, ())
     _print(comparisons, TOLERANCE, form)
@@ -74,7 +74,7 @@ def show_repeats(path: Path | str, form: str) -> int:
 
 
 def _groups(sources: Sequence[str], reading: dict[str, Any]) -> "Groups":
-    from ncu_batch.compare import Member
+    from ncu_batch.comparison import Member
 
     if len(set(map(os.path.realpath, sources))) < len(sources):
         print("Warning: something is named twice, and will agree with itself.", file=sys.stderr)
@@ -119,7 +119,7 @@ def _opened(source: str, reading: dict[str, Any]) -> "Groups":
 
 
 def _compared(groups: "Groups", tolerance: float, only: Sequence[str]) -> list["Comparison"]:
-    from ncu_batch.compare import compare, metrics_of
+    from ncu_batch.comparison import compare, metrics_of
 
     have = metrics_of([member for members in groups.values() for member in members])
     some = ", ".join(have[:8]) + ", ..." * (len(have) > 8)

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from ncu_batch.compare import Member
+from ncu_batch.comparison import Member
 from ncu_batch.model.errors import COMPLETE, Error
 from ncu_batch.report.sweep.models import Model
 from ncu_batch.runs import StoredRun, open_run

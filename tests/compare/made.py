@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ncu_batch.compare import difference
+from ncu_batch.comparison import difference
 from ncu_batch.model.details import Details
 from ncu_batch.model.formula import DURATION, Formula, Term
 from ncu_batch.totals.table import LaunchTable, Result

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compare.made import BF16, FLOPS, TF32, TIME, explained, indices, launch, result
-from ncu_batch.compare import difference, edits
-from ncu_batch.compare.pairing import Cause
+from ncu_batch.comparison import difference, edits
+from ncu_batch.comparison.pairing import Cause
 
 STEP = [launch("norm"), launch("gemm", 100, 2), launch("gelu"), launch("gemm", 400, 8)]
 

@@ -1,5 +1,5 @@
 from compare.made import launch, result
-from ncu_batch.compare import Member
+from ncu_batch.comparison import Member
 from ncu_batch.report.sweep.exports import sweep_json, sweep_rows
 from ncu_batch.report.sweep.models import Model, sweep_exit_code
 from ncu_batch.report.sweep.text import sweep_text

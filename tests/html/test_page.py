@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from compare.made import BF16, DRAM, FLOPS, launch, result
 
-from ncu_batch.compare import Member, compare
+from ncu_batch.comparison import Member, compare
 from ncu_batch.model.details import SkippedKernel
 from ncu_batch.report.html import comparison_page, run_page, sweep_page
 from ncu_batch.report.html.run import run_view

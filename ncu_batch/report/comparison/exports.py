@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from ncu_batch.compare import Comparison, Difference, Member
-from ncu_batch.compare.pairing import Cause
-from ncu_batch.compare.verdicts import amount, worst
+from ncu_batch.comparison import Comparison, Difference, Member
+from ncu_batch.comparison.pairing import Cause
+from ncu_batch.comparison.verdicts import amount, worst
 from ncu_batch.report.comparison.wording import remarks
 from ncu_batch.report.data import FORMAT, total_json
 

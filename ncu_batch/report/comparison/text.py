@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from ncu_batch.compare import Comparison, Difference
-from ncu_batch.compare.causes import Split
-from ncu_batch.compare.verdicts import worst
+from ncu_batch.comparison import Comparison, Difference
+from ncu_batch.comparison.causes import Split
+from ncu_batch.comparison.verdicts import worst
 from ncu_batch.model.words import counted, printable
 from ncu_batch.report.comparison import wording
 from ncu_batch.report.comparison.wording import Letters, letter, signed, verdict_words

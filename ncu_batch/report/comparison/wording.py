@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from ncu_batch.compare import Comparison, Member
-from ncu_batch.compare.causes import Example, Launch, Share, Split
-from ncu_batch.compare.changes import Change
-from ncu_batch.compare.pairing import Cause
-from ncu_batch.compare.parting import Parting
-from ncu_batch.compare.verdicts import Agreement, Verdict
+from ncu_batch.comparison import Comparison, Member
+from ncu_batch.comparison.causes import Example, Launch, Share, Split
+from ncu_batch.comparison.changes import Change
+from ncu_batch.comparison.pairing import Cause
+from ncu_batch.comparison.parting import Parting
+from ncu_batch.comparison.verdicts import Agreement, Verdict
 from ncu_batch.model.words import counted, number, shorten
 from ncu_batch.totals.table import Number
 

@@ -5,7 +5,7 @@ Python decides what the page says, as the plain data of `blocks`; page.js draws 
 
 from collections.abc import Sequence
 
-from ncu_batch.compare import Comparison
+from ncu_batch.comparison import Comparison
 from ncu_batch.report.html.comparison import comparison_views
 from ncu_batch.report.html.document import document
 from ncu_batch.report.html.run import MOST_LAUNCHES, run_view

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ncu_batch.compare import Comparison, Difference, Member
-from ncu_batch.compare.causes import Split
-from ncu_batch.compare.verdicts import Agreement, amount, worst
+from ncu_batch.comparison import Comparison, Difference, Member
+from ncu_batch.comparison.causes import Split
+from ncu_batch.comparison.verdicts import Agreement, amount, worst
 from ncu_batch.model.words import counted, printable
 from ncu_batch.report.comparison import wording
 from ncu_batch.report.comparison.wording import Letters, letter, signed, verdict_words

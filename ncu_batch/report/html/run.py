@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ncu_batch.compare.changes import circumstances
+from ncu_batch.comparison.changes import circumstances
 from ncu_batch.model.formula import DURATION, Formula
 from ncu_batch.model.words import counted, number, scaled, shorten
 from ncu_batch.report.comparison.wording import percent

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ncu_batch.compare.verdicts import amount, worst
+from ncu_batch.comparison.verdicts import amount, worst
 from ncu_batch.model.words import counted
 from ncu_batch.report.comparison.wording import verdict_words
 from ncu_batch.report.html import blocks

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from ncu_batch.compare.verdicts import amount
+from ncu_batch.comparison.verdicts import amount
 from ncu_batch.report.comparison.exports import member_json
 from ncu_batch.report.data import FORMAT
 from ncu_batch.report.sweep.models import Model, coverage, sweep_metrics, sweep_sizes

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ncu_batch.compare import Member, metrics_of
-from ncu_batch.compare.verdicts import Agreement, agreement
+from ncu_batch.comparison import Member, metrics_of
+from ncu_batch.comparison.verdicts import Agreement, agreement
 from ncu_batch.model.details import Details
 from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
 from ncu_batch.report.comparison.wording import shortfall

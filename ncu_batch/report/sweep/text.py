@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ncu_batch.compare.verdicts import amount, worst
+from ncu_batch.comparison.verdicts import amount, worst
 from ncu_batch.model.words import counted, number, printable, scaled
 from ncu_batch.report.comparison.wording import percent, verdict_words
 from ncu_batch.report.sweep.models import Model, coverage, sweep_metrics, sweep_sizes

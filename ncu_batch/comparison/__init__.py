@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ncu_batch.compare.causes import Split, split
-from ncu_batch.compare.changes import Change, changes
-from ncu_batch.compare.keys import formula_of, is_count, keys_of
-from ncu_batch.compare.pairing import pair
-from ncu_batch.compare.parting import Parting, first_parting
-from ncu_batch.compare.verdicts import TOLERANCE, Agreement, Member, Verdict, agreement, worst
+from ncu_batch.comparison.causes import Split, split
+from ncu_batch.comparison.changes import Change, changes
+from ncu_batch.comparison.keys import formula_of, is_count, keys_of
+from ncu_batch.comparison.pairing import pair
+from ncu_batch.comparison.parting import Parting, first_parting
+from ncu_batch.comparison.verdicts import TOLERANCE, Agreement, Member, Verdict, agreement, worst
 from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
 from ncu_batch.totals.table import Result
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ncu_batch.compare.keys import formula_of, is_count
+from ncu_batch.comparison.keys import formula_of, is_count
 from ncu_batch.totals.table import Number, Result, Total
 
 TOLERANCE = 0.05

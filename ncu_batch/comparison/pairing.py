@@ -10,8 +10,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from ncu_batch.compare.edits import Matches, matches
-from ncu_batch.compare.keys import Keys, combined
+from ncu_batch.comparison.edits import Matches, matches
+from ncu_batch.comparison.keys import Keys, combined
 from ncu_batch.model.launch import Indices, Mask, occurrence
 from ncu_batch.totals.table import LaunchTable
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ncu_batch.compare.causes import Launch, describe
-from ncu_batch.compare.keys import Keys, formula_of
-from ncu_batch.compare.pairing import Cause, Pairing
+from ncu_batch.comparison.causes import Launch, describe
+from ncu_batch.comparison.keys import Keys, formula_of
+from ncu_batch.comparison.pairing import Cause, Pairing
 from ncu_batch.model.launch import Indices, Mask
 from ncu_batch.totals.table import Result
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ncu_batch.compare.keys import formula_of
-from ncu_batch.compare.pairing import Cause, Pairing
+from ncu_batch.comparison.keys import formula_of
+from ncu_batch.comparison.pairing import Cause, Pairing
 from ncu_batch.model.formula import Formula
 from ncu_batch.model.launch import Indices
 from ncu_batch.totals.table import LaunchTable, Number, Result, exact_sum, grouped_sums
