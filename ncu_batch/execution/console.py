@@ -42,8 +42,8 @@ class Console:
         size = f", {plan.launches:,} launches" if plan.launches else ""
         self.say(f"attempt {number}: {plan.why}{size}" + (f", about {span(plan.seconds)}" if plan.seconds else ""))
         if not self._quiet:
-            shape = "{percentage:3.0f}%|{bar}| {n}/{total} launches, {elapsed}{desc}" if plan.launches else None
-            self._bar = tqdm(total=plan.launches, bar_format=shape or "{elapsed}{desc}", leave=False, disable=None)
+            shape = "{percentage:3.0f}%|{bar}| {desc}, {elapsed}" if plan.launches else "{desc}, {elapsed}"
+            self._bar = tqdm(desc="running", total=plan.launches, bar_format=shape, leave=False, disable=None)
 
     def advance(self, done: int) -> None:
         now, plan = time.monotonic(), self._plan
@@ -53,16 +53,18 @@ class Console:
             return
         self._written = now
         left = max(plan.seconds - (now - self._began), 0.0)
-        if self._first and done > self._first[1] + 2:
+        if plan.launches and self._first and done > self._first[1] + 2:
             left = max(plan.launches - done, 0) * (now - self._first[0]) / (done - self._first[1])
-        remark = f", about {span(left + self._later)} left" if plan.seconds else ""
+        text = f"{done:,} of {plan.launches:,} launches" if plan.launches else f"{done:,} launches so far"
+        text += f", about {span(left + self._later)} left" if plan.seconds else ""
+        counting = done or plan.launches  # nsys tells no launches while it runs
         if self._bar is not None and not self._bar.disable:
             with suppress(OSError):
                 self._bar.n = min(done, plan.launches)
-                self._bar.set_description_str(remark)
-        elif now - self._printed > _LINE_EVERY and plan.launches:
+                self._bar.set_description_str(text if counting else "running")
+        elif now - self._printed > _LINE_EVERY and counting:
             self._printed = now
-            self.say(f"{done:,} of {plan.launches:,} launches{remark}")
+            self.say(text)
         state = {"why": plan.why, "done": done, "launches": plan.launches}
         if self._file:
             with suppress(OSError):

@@ -1,14 +1,38 @@
 """The measured program's output, on its way to the log."""
 
+import codecs
+import os
 import re
+import threading
 from collections import deque
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH|COOKIE", re.IGNORECASE)
 _SECRET_VALUE = re.compile(r"(?=.*\d)[\w+=-]{20,}|.*://[^/]*:[^/]*@.*")
 _LONGEST_LINE = 1 << 16
+
+
+@contextmanager
+def reading_pipe(path: Path, receive: Callable[[str], None]) -> Iterator[None]:
+    """Make a named pipe, and pass on its text from a thread, so that the program never waits for our watchdog.
+
+    A file would lose its earlier lines when a script writes to `> /dev/stderr`, and would hold unmasked secrets.
+    """
+
+    def read() -> None:
+        with pipe:
+            for text in codecs.iterdecode(iter(lambda: pipe.read(1 << 16), b""), "utf-8", "replace"):
+                receive(text)
+
+    os.mkfifo(path, 0o600)
+    reader = threading.Thread(target=read, daemon=True)
+    with path.open("r+b", buffering=0):  # our own writing end keeps the pipe open between starts
+        pipe = path.open("rb", buffering=0)
+        reader.start()
+        yield
+    reader.join(30)  # a process that cannot be killed never closes its end
 
 
 class ProgramLog:

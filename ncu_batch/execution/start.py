@@ -1,10 +1,12 @@
 """One profiler command, from its start until its last process is gone."""
 
 import json
+import marshal
 import os
 import shutil
 import socket
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ncu_batch import inject
-from ncu_batch.execution.output import ProgramLog
+from ncu_batch.execution.output import ProgramLog, reading_pipe
 from ncu_batch.execution.session import Session
 from ncu_batch.inject.deterministic import variables as deterministic_variables
 from ncu_batch.model.attempt import End, Plan
@@ -48,7 +50,8 @@ class Start(Tree):
         self.facts = self.scratch / "facts"
         self.log = ProgramLog(folder.program_log, session.options.variables, session.options.secrets)
         self.seconds = 0.0
-        self._profiler, self._program = Tail(folder.profiler_log), Tail(self.scratch / "output")
+        self._printed = False
+        self._relaying = threading.Lock()
 
     def __enter__(self) -> "Start":
         return self
@@ -66,35 +69,43 @@ class Start(Tree):
         settings: Mapping[str, Any],
         watchdog: Callable[[Look], Verdict | None],
         profiler_variables: Mapping[str, str] | None = None,
+        program_variables: Mapping[str, str] | None = None,
+        before_stop: Callable[[], object] | None = None,
     ) -> Verdict | None:
-        """Why we stopped it; None if it ended by itself."""
+        """Run the program, under `profiler` unless that is empty. Return why we stopped it, or None if we did not.
+
+        Only the profiler gets `profiler_variables`. Only the program gets `program_variables`: the launcher and
+        --before-each do not. `before_stop` is called once, before we stop a tree that is still running.
+        """
         session, request = self.session, self.session.job.request
-        self._write_launch_order(settings, profiler_variables or {})
+        self._write_launch_order(settings, profiler_variables or {}, program_variables or {})
         command = [*profiler, sys.executable, "-I", "-S", str(_INJECT / "launcher.py"), str(self.scratch)]
         self.folder.begin(plan, [*profiler, *request.command], socket.gethostname())
         environment = {**session.options.variables, **(profiler_variables or {})}
-        began = looked = time.monotonic()
-        self.start(command, request.cwd, environment, self.folder.profiler_log, self.folder.census, session.locks)
-        verdict = None
-        while not verdict and not self.wait(_LOOK_EVERY):
-            now = time.monotonic()
-            # A longer gap means that we were suspended, and most likely the program with us.
-            look = Look(min(now - looked, 2.0), self._profiler.read(), self._relay())
-            looked = now
-            verdict = self._limit(now - began) or watchdog(look)
-        self.stop()
-        self.seconds = time.monotonic() - began
-        while self._relay():
-            pass
+        profiler_log, verdict = Tail(self.folder.profiler_log), None
+        with reading_pipe(self.scratch / "output", self._relay):
+            began = looked = time.monotonic()
+            self.start(command, request.cwd, environment, self.folder.profiler_log, self.folder.census, session.locks)
+            while not verdict and not self.wait(_LOOK_EVERY):
+                with self._relaying:  # while our stderr is blocked the program waits too, and that is no stall
+                    now, printed, self._printed = time.monotonic(), self._printed, False
+                # A longer gap means that we were suspended, and most likely the program with us.
+                look = Look(min(now - looked, 2.0), profiler_log.read(), printed)
+                looked = now
+                verdict = self._limit(now - began) or watchdog(look)
+            if before_stop and not self.wait(0):
+                before_stop()
+            self.stop()
+            self.seconds = time.monotonic() - began
         self.log.add("", last=True)
         # A scheduler's SIGTERM, or a full disk, may have ended the program before we looked.
         return verdict if self.exit_code == 0 else self._outside_cause() or verdict
 
-    def _relay(self) -> bool:
-        text = self._program.read()
-        self.log.add(text)
-        self.session.console.echo(text)
-        return bool(text)
+    def _relay(self, text: str) -> None:
+        with self._relaying:
+            self._printed = True
+            self.log.add(text)
+            self.session.console.echo(text)
 
     def _outside_cause(self) -> Verdict | None:
         if self.session.interrupt.is_set():
@@ -111,7 +122,9 @@ class Start(Tree):
             return "stalled", f"still running after --attempt-timeout {timeout:g}s"
         return self._outside_cause()
 
-    def _write_launch_order(self, settings: Mapping[str, Any], profiler_variables: Mapping[str, str]) -> None:
+    def _write_launch_order(
+        self, settings: Mapping[str, Any], profiler_variables: Mapping[str, str], program_variables: Mapping[str, str]
+    ) -> None:
         request, own = self.session.job.request, self.session.options.variables
         # The launcher's Python may set LC_CTYPE, and the program must not inherit that.
         variables = {name: own.get(name) for name in ("LC_CTYPE", *profiler_variables)}
@@ -124,7 +137,7 @@ class Start(Tree):
         if request.deterministic:
             variables |= deterministic_variables(own)
         order = {"command": request.command, "before_each": request.before_each, "variables": variables}
-        (self.scratch / "launcher.json").write_text(json.dumps(order))
+        (self.scratch / "launcher").write_bytes(marshal.dumps(order | {"program_variables": dict(program_variables)}))
 
 
 def how_it_ended(exit_code: int | None) -> str:

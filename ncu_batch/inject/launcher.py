@@ -1,38 +1,37 @@
-"""What a profiler starts, at every start of the program. It sets the stage and then becomes the program.
+"""The launcher: it sets up the program's output and variables, runs --before-each, and then becomes the program.
 
-The program's output goes to a file of its own, so that it never lands in the middle of ncu's progress.
+A profiler, or the guardian itself, runs it at every start, so it imports little.
 """
 
-import json
+import marshal
 import os
 import signal
-import subprocess
 import sys
 
 LAUNCH_FAILED = 126
 
 
 def main(scratch: str) -> None:
-    with open(os.path.join(scratch, "launcher.json")) as file:
-        order = json.load(file)
+    with open(os.path.join(scratch, "launcher"), "rb") as file:
+        order = marshal.load(file)
     with open(os.path.join(scratch, "starts"), "a") as file:
         file.write("{}\n".format(os.getpid()))
-    output = os.open(os.path.join(scratch, "output"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    # Apart from the profiler's output, so that it never lands in the middle of ncu's progress.
+    output = os.open(os.path.join(scratch, "output"), os.O_WRONLY)
     os.dup2(output, 1)
     os.dup2(output, 2)
 
-    environment = dict(os.environ)
-    for name, value in order["variables"].items():
-        environment.pop(name, None)
-        if value is not None:
-            environment[name] = value
+    environment = {name: value for name, value in {**os.environ, **order["variables"]}.items() if value is not None}
     if order["before_each"]:
+        import subprocess
+
         # Without the profiler's hooks, since resetting the program's state is no part of its work.
         hooks = ("LD_PRELOAD", "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH", "NCU_BATCH_INJECT")
         plain = {name: value for name, value in environment.items() if name not in hooks}
         status = subprocess.call(order["before_each"], shell=True, env=plain)
         if status:
             _fail("--before-each ended with status {}".format(status))
+    environment.update(order["program_variables"])
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the program would inherit that
         signal.signal(number, signal.SIG_DFL)
     try:

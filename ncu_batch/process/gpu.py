@@ -28,6 +28,7 @@ class Gpu:
     name: str
     capability: str
     driver: str
+    max_sm_mhz: int | None = None  # the highest SM clock, where nvidia-smi gives it
 
 
 def _query(*fields: str) -> list[list[str]]:
@@ -50,7 +51,11 @@ def _query(*fields: str) -> list[list[str]]:
 
 def visible_gpus(environment: Mapping[str, str]) -> list[Gpu]:
     """The GPUs that a program with this environment can use, the default one first."""
-    gpus = [Gpu(*row) for row in _query("index", "uuid", "name", "compute_cap", "driver_version")]
+    rows = _query("index", "uuid", "name", "compute_cap", "driver_version", "clocks.max.sm")
+    gpus = [
+        Gpu(index, uuid, name, capability, driver, int(clock) if clock.isdigit() else None)
+        for index, uuid, name, capability, driver, clock in rows
+    ]
     chosen = environment.get("CUDA_VISIBLE_DEVICES")
     if chosen is None or chosen.startswith("MIG-"):
         return gpus

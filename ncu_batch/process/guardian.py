@@ -1,98 +1,116 @@
-"""A process between ncu-batch and a profiler, which ends the whole tree even when ncu-batch is killed outright.
+"""The guardian: a process that starts a command, and ends its whole tree even when ncu-batch is killed outright.
 
-It stops the tree when a byte or the end of file arrives on its standard input. It prints the profiler's exit status
+It stops the tree when a byte or the end of file arrives on its standard input. It prints the command's exit status
 once nothing of the tree is left, and removes the scratch folder when its input closes.
+
+Every start of the program waits for this module, so the slow imports come after the command has started.
 """
 
 import ctypes
-import json
+import marshal
 import os
 import select
-import shutil
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
-
-import psutil
-
-from ncu_batch.process.process_list import ProcessList, end_members
 
 _SET_CHILD_SUBREAPER = 36
 _GRACE = 10.0  # for ncu to close its report once the program is dead; it mostly needs 0.3 s
-_CENSUS_EVERY = 0.15  # setting CUDA up takes longer, so every process that launches a kernel is seen
+_LIST_EVERY = 0.15  # setting CUDA up takes longer, so every process that launches a kernel is seen
 
 
 class _Guardian:
-    def __init__(self, scratch: Path) -> None:
-        order = json.loads((scratch / "guardian.json").read_text())
-        self._scratch = scratch
-        self._census = ProcessList(Path(order["census"]))
+    def __init__(self, scratch: str) -> None:
+        with open(f"{scratch}/guardian", "rb") as file:
+            command, cwd, log, self._list_file = marshal.load(file)
+        self._starts = f"{scratch}/starts"
         self._terminated = False
         # Orphans, and nsys's daemon, become our children rather than init's.
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+        self._signals, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
         # Straight to a file: on a pipe, the death of its reader would kill ncu before it had saved anything.
-        with open(order["log"], "ab") as log:
-            self._profiler = subprocess.Popen(
-                order["command"], stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=order["cwd"]
-            )
+        with open(log, "ab") as output:
+            self._root = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=cwd)
 
     def watch(self) -> int:
+        """Return the command's exit status. Processes that outlive it, such as data loader workers, are killed."""
         try:
-            while self._profiler.poll() is None and not self._terminated:
-                self._census.update()
-                if select.select([sys.stdin], [], [], _CENSUS_EVERY)[0]:
-                    break
-            # Gently first: with only the program dead, ncu saves every finished launch and unlocks the clocks.
-            self._until_profiler_ends(_GRACE, self._kill_program)
-            self._signal_profiler()
-            self._until_profiler_ends(2.0, lambda: None)
+            self._keep_running(_LIST_EVERY / 3)
+            if self._root_runs():
+                self._list_then_stop()
         finally:
-            self._kill_everything()
-        return self._profiler.returncode
+            # A process that is stuck inside the driver cannot be killed at all.
+            _repeat(lambda: _signal_all(signal.SIGKILL), 30, self._reap)
+        return self._root.returncode
 
-    def _until_profiler_ends(self, seconds: float, action: Callable[[], None]) -> None:
-        deadline = time.monotonic() + seconds
-        while self._profiler.poll() is None and time.monotonic() < deadline:
-            action()
-            time.sleep(0.03)
+    def _list_then_stop(self) -> None:
+        from ncu_batch.process.process_list import ProcessList, end_members
 
-    def _kill_program(self) -> None:
-        self._census.update()
-        with suppress(FileNotFoundError):
-            launchers = [int(pid) for pid in (self._scratch / "starts").read_text().split()]
-            end_members(self._census.descendants(launchers))
+        def kill_program() -> None:
+            processes.update()
+            with suppress(FileNotFoundError), open(self._starts) as starts:
+                end_members(processes.descendants([int(pid) for pid in starts]))
 
-    def _signal_profiler(self) -> None:
-        # Every process, since `ncu` is a shell script that passes no signal on.
-        for process in psutil.Process().children(recursive=True) if self._profiler.poll() is None else ():
-            with suppress(psutil.Error):
-                process.terminate()
+        processes = ProcessList(self._list_file)
+        processes.update()
+        while self._keep_running(_LIST_EVERY):
+            processes.update()
+        # Gently first: with only the program dead, ncu saves every finished launch and unlocks the clocks.
+        _repeat(kill_program, _GRACE, self._root_runs)
+        if self._root_runs():
+            _signal_all(signal.SIGTERM)  # every process, since `ncu` is a shell script that passes no signal on
+            _repeat(lambda: None, 2, self._root_runs)
 
-    def _kill_everything(self) -> None:
-        deadline = time.monotonic() + 30  # a process stuck inside the driver cannot be killed at all
-        while (left := psutil.Process().children(recursive=True)) and time.monotonic() < deadline:
-            for process in left:
-                with suppress(psutil.Error):
-                    process.kill()
-            time.sleep(0.01)
-            self._profiler.poll()
-            for process in left:
-                if process.pid != self._profiler.pid:
-                    with suppress(ChildProcessError):
-                        os.waitpid(process.pid, os.WNOHANG)
+    def _keep_running(self, seconds: float) -> bool:
+        """Wait this long, or until a child ends. False if the command has ended, or we were asked to stop it."""
+        ready = select.select([0, self._signals], [], [], 0 if self._terminated else seconds)[0]
+        if self._signals in ready:
+            self._terminated |= signal.SIGTERM in os.read(self._signals, 4096)
+        return self._root_runs() and 0 not in ready and not self._terminated
+
+    def _root_runs(self) -> bool:
+        return self._reap() and self._root.returncode is None
+
+    def _reap(self) -> bool:
+        """Collect the children that have ended. True if any child is left."""
+        with suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if child[0] == self._root.pid and self._root.returncode is None:
+                    self._root.returncode = os.waitstatus_to_exitcode(child[1])
+            return True
+        return False
+
+
+def _repeat(action: Callable[[], None], seconds: float, needed: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + seconds
+    while needed() and time.monotonic() < deadline:
+        action()
+        time.sleep(0.01)
+
+
+def _signal_all(number: int) -> None:
+    import psutil
+
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            process.send_signal(number)
 
 
 def main(scratch: str) -> None:
     try:
-        status = _Guardian(Path(scratch)).watch()
+        status = _Guardian(scratch).watch()
         with suppress(BrokenPipeError):
-            os.write(sys.stdout.fileno(), f"{status}\n".encode())
+            os.write(1, f"{status}\n".encode())
     finally:
-        os.close(sys.stdout.fileno())
+        os.close(1)
         sys.stdin.buffer.read()
+        import shutil
+
         shutil.rmtree(scratch, ignore_errors=True)

@@ -35,7 +35,7 @@ class Member:
 class ProcessList:
     """The descendants of this process. Only new ids are examined, which keeps it cheap on a busy host."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: str) -> None:
         self.members: dict[int, Member] = {}
         self._file = file
         self._strangers: set[int] = set()
@@ -76,7 +76,7 @@ class ProcessList:
 
     def _record(self, member: Member) -> None:
         self.members[member.pid] = member
-        with suppress(OSError), self._file.open("a") as file:  # a full disk must not end the watch
+        with suppress(OSError), open(self._file, "a") as file:  # a full disk must not end the watch
             file.write(json.dumps(asdict(member)) + "\n")
 
 

@@ -1,15 +1,16 @@
 """A profiler's process tree, as ncu-batch holds it: through a guardian."""
 
 import codecs
-import json
+import marshal
 import os
 import select
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ncu_batch.process.process_list import end_members, read_members
@@ -35,8 +36,8 @@ class Tree:
     ) -> None:
         """The guardian inherits `locks`, so they are held until the last process is gone."""
         self._census = census
-        order = {"command": list(command), "cwd": cwd, "log": str(log.absolute()), "census": str(census.absolute())}
-        (self.scratch / "guardian.json").write_text(json.dumps(order))
+        order = (list(command), cwd, str(log.absolute()), str(census.absolute()))
+        (self.scratch / "guardian").write_bytes(marshal.dumps(order))
         paths = [str(Path(__file__).parents[2]), *(os.path.abspath(path) for path in sys.path if path)]
         self._guardian = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _GUARDIAN, str(self.scratch), *paths],
@@ -48,9 +49,10 @@ class Tree:
             bufsize=0,
         )
 
-    def wait(self, seconds: float | None) -> bool:
-        """Whether the whole tree is gone."""
+    def wait(self, seconds: float) -> bool:
+        """Return True as soon as the whole tree is gone, or False after this long."""
         assert self._guardian and self._guardian.stdout
+        self._guardian.send_signal(signal.SIGCONT)  # a guardian that someone has stopped would never answer
         if not self.ended and select.select([self._guardian.stdout], [], [], seconds)[0]:
             self.ended = True
             try:
@@ -63,13 +65,16 @@ class Tree:
         assert self._guardian and self._guardian.stdin
         with suppress(BrokenPipeError):
             self._guardian.stdin.write(b".")
-        self.wait(None)
+        while not self.wait(1):
+            pass
 
     def __exit__(self, *_: object) -> None:
-        if self._guardian:
-            with self._guardian:
+        with ExitStack() as stack:
+            if self._guardian:
+                stack.enter_context(self._guardian)
                 self.stop()
-        shutil.rmtree(self.scratch, ignore_errors=True)
+                stack.callback(self._guardian.kill)  # all that it has left to do is the next line
+            shutil.rmtree(self.scratch, ignore_errors=True)
 
 
 class Tail:

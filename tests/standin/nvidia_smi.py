@@ -1,4 +1,6 @@
-"""The stand-in for nvidia-smi. STANDIN_GPU holds JSON: `id`, `name`, `count`, and `gone`, a file that hides them."""
+"""The stand-in for nvidia-smi. STANDIN_GPU holds JSON: `id`, `name`, `capability`, `clock`, `count`, and
+`gone`, a file that hides the GPUs.
+"""
 
 import json
 import os
@@ -18,6 +20,7 @@ def main():
             "name": settings.get("name", "NVIDIA Stand-in"),
             "compute_cap": settings.get("capability", "9.0"),
             "driver_version": "580.178.04",
+            "clocks.max.sm": settings.get("clock", 1980),
             "memory.used": 0,
             "utilization.gpu": 100,
         }
