@@ -2,15 +2,14 @@
 
 import codecs
 import os
-import re
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH|COOKIE", re.IGNORECASE)
-_SECRET_VALUE = re.compile(r"(?=.*\d)[\w+=-]{20,}|.*://[^/]*:[^/]*@.*")
+from ncu_batch.execution.secrets import Secrets
+
 _LONGEST_LINE = 1 << 16
 
 
@@ -36,28 +35,20 @@ def reading_pipe(path: Path, receive: Callable[[str], None]) -> Iterator[None]:
 
 
 class ProgramLog:
-    """Programs print their environment, so values that look like secrets are replaced by their variable's name."""
+    """Writes the program's output to a file with secrets masked, and keeps its last lines for error messages."""
 
     def __init__(self, path: Path, variables: Mapping[str, str], named: Collection[str] = ()) -> None:
         self._path = path
-        secrets = {
-            value: name
-            for name, value in variables.items()
-            if len(value) >= 6 and (name in named or _SECRET_NAME.search(name) or _SECRET_VALUE.fullmatch(value))
-        }
-        self._secrets = sorted(secrets.items(), key=lambda pair: -len(pair[0]))
-        self._held = max(map(len, secrets), default=0)
+        self._secrets = Secrets(variables, named)
         self._pending = ""
         self._last_lines: deque[str] = deque(maxlen=15)
 
     def add(self, text: str, last: bool = False) -> None:
         if not (text or last):
             return
-        text = self._pending + text
-        for value, name in self._secrets:
-            text = text.replace(value, f"${{{name}}}")
+        text = self._secrets.mask(self._pending + text)
         # Hold back what could be the first half of a secret, and the rest of its line.
-        safe = max(len(text) - self._held, 0)
+        safe = max(len(text) - self._secrets.longest, 0)
         cut = len(text) if last else safe if safe > _LONGEST_LINE else text.rfind("\n", 0, safe) + 1
         text, self._pending = text[:cut], text[cut:]
         self._last_lines.extend(line[:300] for line in text.splitlines() if line.strip())
