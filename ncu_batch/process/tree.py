@@ -8,12 +8,12 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ncu_batch.process.process_list import end_members, read_members
+from ncu_batch.process.scratch import make_scratch
 
 # Isolated, so that the measured program's PYTHONPATH and folder cannot shadow what the guardian imports.
 _GUARDIAN = "import sys; sys.path[:] = sys.argv[2:]; from ncu_batch.process.guardian import main; main(sys.argv[1])"
@@ -23,7 +23,7 @@ class Tree:
     """Use it in a `with`. `scratch` is private to this user, and goes when the block or this process ends."""
 
     def __init__(self) -> None:
-        self.scratch = Path(tempfile.mkdtemp(prefix="ncu-batch-"))
+        self.scratch, self._in_use = make_scratch()
         self.ended = False
         self.exit_code: int | None = None
         self._guardian: subprocess.Popen[bytes] | None = None
@@ -44,7 +44,7 @@ class Tree:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=env,
-            pass_fds=locks,
+            pass_fds=(*locks, self._in_use.fileno()),
             start_new_session=True,  # out of reach of Ctrl-C, and of a kill aimed at our process group
             bufsize=0,
         )
@@ -69,7 +69,7 @@ class Tree:
             pass
 
     def __exit__(self, *_: object) -> None:
-        with ExitStack() as stack:
+        with self._in_use, ExitStack() as stack:
             if self._guardian:
                 stack.enter_context(self._guardian)
                 self.stop()
