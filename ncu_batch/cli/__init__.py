@@ -8,7 +8,8 @@ import errno
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from ncu_batch.model.errors import FAILED, Error
 from ncu_batch.process.threads import import_numpy_alone
@@ -68,10 +69,26 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return args
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+@contextmanager
+def _usable_streams() -> Iterator[None]:
+    """Replace a standard stream that is closed, or that breaks, by /dev/null."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # in this order each gets its own descriptor, which a lock could else take
+            setattr(sys, name, null := open(os.devnull, mode))  # noqa: SIM115
+            os.set_inheritable(null.fileno(), True)
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")  # names and paths need not fit the terminal's encoding
+    yield
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again at exit, and then change our exit status
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+@_usable_streams()
+def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = parse(sys.argv[1:] if argv is None else argv)
         import_numpy_alone()
@@ -79,16 +96,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except Error as error:
-        print(f"ncu-batch: {error}", file=sys.stderr)
-        return error.exit_code
+        status, message = error.exit_code, str(error)
     except KeyboardInterrupt as interrupt:
-        print(f"ncu-batch: interrupted. {interrupt}".rstrip(), file=sys.stderr)
-        return INTERRUPTED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # as in `ncu-batch kernels DIR | head`
+        status, message = INTERRUPTED, f"interrupted. {interrupt}".rstrip()
+    except BrokenPipeError:  # as in `ncu-batch kernels DIR | head`
         return FAILED
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         advice = "Free some space, and repeat the command." if full else "Check the path and its permissions."
-        print(f"ncu-batch: {error.filename or 'a file'}: {error.strerror or error}. {advice}", file=sys.stderr)
-        return FAILED
+        status, message = FAILED, f"{error.filename or 'a file'}: {error.strerror or error}. {advice}"
+    with suppress(OSError):
+        print(f"ncu-batch: {message}", file=sys.stderr)
+    return status

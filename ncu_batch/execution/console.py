@@ -17,7 +17,7 @@ _LINE_EVERY = 60.0  # where stderr is a file, and a bar would fill it
 
 class Console:
     def __init__(self, quiet: bool = False) -> None:
-        self._quiet = quiet
+        self._quiet = quiet or sys.stderr is None
         self._bar: Any = None
         self._plan = Plan("inventory")
         self._file: Path | None = None
