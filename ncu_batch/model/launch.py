@@ -28,8 +28,19 @@ Mask = NDArray[np.bool_]
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
-# Collectives wait for other ranks, so they deadlock when ncu serialises them. Also valid in ncu's regex dialect.
-COMMUNICATION = r".*nccl(Dev|Sym|Symk|SymDev)?Kernel.*"
+# Collectives wait for other ranks, so they deadlock when launches are serialised. Only a function's own name counts,
+# mangled or not: a product may have such a name among its arguments. The pattern also goes into ncu's filters, so it
+# is valid ECMAScript, and has no colon or space.
+_SCOPE = r"([0-9]+|\x3a\x3a)"  # what follows a namespace
+_COLLECTIVES = (
+    "nccl(Symk?)?(Dev)?Kernel",
+    "nccl(AllReduce|AllGather|Reduce|ReduceScatter|Broadcast|SendRecv)(Ring|Tree|CollNet)?(LL|LL128)?Kernel",  # old
+    f"([a-z_]+{_SCOPE})?cross_device_reduce_",  # vLLM, and its copies
+    f"deep_ep{_SCOPE}int(ra|er)node",
+    "nvshmemi_",
+    "(barrier|sync|alltoall|broadcast|fcollect|rdxn|reducescatter)(_all)?_on_stream_kernel",  # NVSHMEM too
+)
+COMMUNICATION = rf"(_Z[NL]?[0-9]+|void\x20)?({'|'.join(_COLLECTIVES)})(?!\w*([Gg]emm|GEMM|[Mm]at[Mm]ul)).*"
 
 
 def is_communication(kernel: str) -> bool:
