@@ -1,6 +1,7 @@
-"""What differs by chip, read from chips.json. One chip stands for all of its compute capability."""
+"""What differs by chip, read from chips.json. One chip stands for all that have the same counters."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
@@ -19,6 +20,8 @@ class Chip:
     # Only where every HMMA instruction does the same work.
     flops_per_hmma: int | None = None
     packed_fp32: bool = False
+    # A pattern for the names of its cards, where another chip has the same compute capability.
+    cards: str = ""
 
 
 @cache
@@ -27,6 +30,7 @@ def chips() -> dict[str, Chip]:
     return {name: Chip(name, **fields) for name, fields in data.items()}
 
 
-def chip_of(capability: str) -> Chip | None:
-    """The chip for a compute capability such as `9.0`."""
-    return next((chip for chip in chips().values() if capability in chip.capabilities), None)
+def chip_of(capability: str, card: str = "") -> Chip | None:
+    """Return the chip for a compute capability such as `9.0`, and the card's name where that is known."""
+    fitting = [chip for chip in chips().values() if capability in chip.capabilities and re.search(chip.cards, card)]
+    return max(fitting, key=lambda chip: bool(chip.cards), default=None)

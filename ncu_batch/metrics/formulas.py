@@ -70,6 +70,8 @@ def resolve(name: str, chip: Chip, offered: Collection[str]) -> Formula:
     if name not in NAMED:
         return _resolve_plain(name, chip, offered)
     formula = named(name, chip)
+    if not formula.terms and not chip.floating:
+        raise BadInput(f"This GPU has no tensor cores, so it has no {name}. Count its work with -m cuda_core_flops.")
     if not formula.terms:
         raise BadInput(f"{chip.family} has no {NAMED[name].partition(',')[0]}. Leave out -m {name}.")
     lacking = [c for c in formula.counters if c != DURATION and c.partition(".")[0] not in offered]

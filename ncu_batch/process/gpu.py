@@ -4,17 +4,29 @@ import csv
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import tenacity
 
-from ncu_batch.model.errors import Error
+from ncu_batch.model.errors import BadInput, Error
 
 RECOVERY_SECONDS = 90
 _PROFILING_CAPABILITIES = 1 << 21 | 1 << 38  # CAP_SYS_ADMIN, CAP_PERFMON
+_JETSON = Path("/etc/nv_tegra_release")
+# Prints the UUID of each device, in CUDA's order. In a process of its own, since the driver reads its variables once.
+_ASK_CUDA = """
+import ctypes, uuid
+cuda, count, data = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(16)
+assert cuda.cuInit(0) == cuda.cuDeviceGetCount(ctypes.byref(count)) == 0
+for device in range(count.value):
+    assert cuda.cuDeviceGetUuid(data, device) == 0
+    print(f"GPU-{uuid.UUID(bytes=data.raw)}")
+"""
 
 
 class NoGpu(Error):
@@ -36,6 +48,11 @@ def _query(*fields: str) -> list[list[str]]:
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=20)
     except FileNotFoundError:
+        if _JETSON.exists():
+            raise NoGpu(
+                "This Jetson has no nvidia-smi, which ncu-batch needs to find and watch the GPU. Install JetPack 6 or "
+                "later, or run ncu yourself and total its report with `ncu-batch sum`."
+            ) from None
         raise NoGpu(
             "No NVIDIA GPU was found: nvidia-smi is not installed. Run on a machine with a GPU and its driver "
             "(in a container, with --gpus all). `report`, `compare` and `sum` need none."
@@ -57,14 +74,38 @@ def visible_gpus(environment: Mapping[str, str]) -> list[Gpu]:
         for index, uuid, name, capability, driver, clock in rows
     ]
     chosen = environment.get("CUDA_VISIBLE_DEVICES")
-    if chosen is None or chosen.startswith("MIG-"):
+    words = [] if chosen is None else [word.strip() for word in chosen.split(",")]
+    if words and words[0].startswith("MIG-"):
         return gpus
-    words = [word.strip() for word in chosen.split(",")]
-    visible = [g for word in words for g in gpus if word == g.index or (len(word) > 4 and g.uuid.startswith(word))]
+    # nvidia-smi numbers cards by their bus. CUDA puts the fastest first, which matters where the cards differ.
+    numbered = any(word.isdigit() for word in words)
+    by_bus = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({(g.name, g.capability) for g in gpus}) == 1
+    if not by_bus and (numbered or not words):
+        if ordered := _in_cuda_order(gpus, environment):
+            return ordered
+        if numbered:
+            raise BadInput(
+                f"The GPUs here differ, and CUDA did not say which of them CUDA_VISIBLE_DEVICES={chosen} means. "
+                "Set CUDA_DEVICE_ORDER=PCI_BUS_ID to use nvidia-smi's numbers, or give a UUID from `nvidia-smi -L`."
+            )
+    if not words:
+        return gpus
+    named = ([g for g in gpus if word == g.index or (len(word) > 4 and g.uuid.startswith(word))] for word in words)
+    visible = [gpu for found in takewhile(bool, named) for gpu in found]  # CUDA stops at the first word that is no GPU
     if not visible:
         have = ", ".join(gpu.index for gpu in gpus)
         raise NoGpu(f"CUDA_VISIBLE_DEVICES={chosen!r} hides every GPU. Unset it, or choose from {have}.")
     return list(dict.fromkeys(visible))
+
+
+def _in_cuda_order(gpus: list[Gpu], environment: Mapping[str, str]) -> list[Gpu]:
+    """Return the GPUs that the driver shows to a program with this environment, or none if it does not answer."""
+    command, by_uuid = [sys.executable, "-I", "-S", "-c", _ASK_CUDA], {gpu.uuid: gpu for gpu in gpus}
+    try:
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60, check=True)
+        return [by_uuid[uuid] for uuid in done.stdout.split()]
+    except (subprocess.SubprocessError, KeyError):
+        return []
 
 
 def _readings(gpus: list[Gpu], field: str) -> list[float]:

@@ -1,5 +1,7 @@
-"""The stand-in for nvidia-smi. STANDIN_GPU holds JSON: `id`, `name`, `capability`, `clock`, `count`, and
-`gone`, a file that hides the GPUs.
+"""The stand-in for nvidia-smi.
+
+STANDIN_GPU holds JSON: `id`, `name`, `capability`, `clock`, `count`, and `gone`, a file that hides the GPUs. For GPUs
+that differ, `cards` has such settings, and a `uuid`, for each.
 """
 
 import json
@@ -13,14 +15,14 @@ def main():
         print("No devices were found")
         return 6
     fields = next(word for word in sys.argv if word.startswith("--query-gpu=")).partition("=")[2].split(",")
-    for index in range(settings.get("count", 1)):
+    for index, card in enumerate(settings.get("cards") or [settings] * settings.get("count", 1)):
         values = {
             "index": index,
-            "uuid": f"GPU-standin-{settings.get('id', 0)}-{index}",
-            "name": settings.get("name", "NVIDIA Stand-in"),
-            "compute_cap": settings.get("capability", "9.0"),
+            "uuid": card.get("uuid", f"GPU-standin-{settings.get('id', 0)}-{index}"),
+            "name": card.get("name", "NVIDIA Stand-in"),
+            "compute_cap": card.get("capability", "9.0"),
             "driver_version": "580.178.04",
-            "clocks.max.sm": settings.get("clock", 1980),
+            "clocks.max.sm": card.get("clock", 1980),
             "memory.used": 0,
             "utilization.gpu": 100,
         }
