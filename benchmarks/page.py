@@ -51,9 +51,8 @@ def made_up(launches: int, seed: int = 0) -> Result:
 
 
 def taken(result: Result, rows: np.ndarray) -> Result:
-    ledger = result.table
-    values = {counter: column[rows] for counter, column in ledger.values.items()}
-    return replace(result, ledger=LaunchTable(ledger.launches.iloc[rows].reset_index(drop=True), values))
+    values = {counter: column[rows] for counter, column in result.table.values.items()}
+    return replace(result, table=LaunchTable(result.table.launches.iloc[rows].reset_index(drop=True), values))
 
 
 def time_compare(result: Result) -> None:

@@ -1,14 +1,14 @@
-"""Do runs agree, and if not, why?"""
+"""Compares runs: gives a verdict for each metric, and the causes of each difference."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ncu_batch.comparison.causes import Split, split
-from ncu_batch.comparison.changes import Change, changes
-from ncu_batch.comparison.keys import formula_of, is_count, keys_of
+from ncu_batch.comparison.divergence import Divergence, first_divergence
+from ncu_batch.comparison.keys import keys_of
 from ncu_batch.comparison.pairing import pair
-from ncu_batch.comparison.parting import Parting, first_parting
-from ncu_batch.comparison.verdicts import TOLERANCE, Agreement, Member, Verdict, agreement, worst
+from ncu_batch.comparison.setup import setup_changes
+from ncu_batch.comparison.verdicts import TOLERANCE, Agreement, Member, Verdict, agreement, is_count, worst
 from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
 from ncu_batch.totals.table import Result
 
@@ -17,23 +17,23 @@ __all__ = ["TOLERANCE", "Comparison", "Difference", "Member", "compare", "differ
 
 @dataclass(frozen=True)
 class Difference:
-    """Of one result from another."""
+    """How one result differs from the baseline."""
 
-    splits: dict[str, Split]
-    parting: Parting | None
-    changes: tuple[Change, ...]
+    splits: dict[str, Split]  # by metric
+    divergence: Divergence | None
+    changes: dict[str, tuple[str, str]]  # of the set-up, such as the driver: the baseline's value, then the other's
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of runs that are meant to be the same."""
+    """The outcome of comparing runs that are meant to be the same."""
 
     name: str
     members: tuple[Member, ...]
     metrics: dict[str, Agreement]
-    baseline: int  # the member that the others are set against
-    differences: dict[int, Difference]  # by member
-    left_out: tuple[str, ...]  # metrics that only some of them have
+    baseline: int  # the index of the run that the others are compared with
+    differences: dict[int, Difference]  # by the index of the other run
+    left_out: tuple[str, ...]  # metrics that only some runs have
 
     @property
     def verdict(self) -> Verdict:
@@ -41,15 +41,10 @@ class Comparison:
 
 
 def difference(a: Result, b: Result, metrics: Sequence[str]) -> Difference:
-    counts = [name for name in metrics if all(_is_unrounded_count(side, name) for side in (a, b))]
-    keys = keys_of(a, b, counts)
+    keys = keys_of(a, b, [name for name in metrics if is_count(a, name) and is_count(b, name)])
     pairing = pair(a.table, b.table, keys)
     splits = {name: found for name in metrics if (found := split(a, b, name, pairing))}
-    return Difference(splits, first_parting(a, b, counts, keys, pairing), changes(a, b))
-
-
-def _is_unrounded_count(result: Result, metric: str) -> bool:
-    return is_count(formula_of(result, metric)) and metric not in (result.details.rounded or ())
+    return Difference(splits, first_divergence(a, b, keys, pairing), setup_changes(a, b))
 
 
 def metrics_of(members: Sequence[Member]) -> list[str]:
@@ -57,13 +52,13 @@ def metrics_of(members: Sequence[Member]) -> list[str]:
 
 
 def compare(name: str, members: Sequence[Member], tolerance: float = TOLERANCE, only: Sequence[str] = ()) -> Comparison:
-    """By the metrics that all have. One of `only` counts even if some lack it, and is then incomplete at best."""
+    """Compares the metrics that all runs have, or else those in `only`, which are incomplete if a run lacks them."""
     results = {place: member.result for place, member in enumerate(members) if member.result}
     found = [metric for metric in metrics_of(members) if not only or metric in only]
     shared = [metric for metric in found if all(metric in result.totals for result in results.values())]
-    # Among several, a lower bound as the baseline would blur the differences of all the others.
-    whole = [place for place in results if len(results) > 2 and all(map(members[place].settled, shared))]
-    baseline = min(whole or results, default=0)
+    # Among three or more, an incomplete baseline would hide the differences of all the others.
+    complete = [place for place in results if len(results) > 2 and all(map(members[place].settled, shared))]
+    baseline = min(complete or results, default=0)
     return Comparison(
         name,
         tuple(members),

@@ -1,4 +1,4 @@
-"""The difference of two totals, split into causes that add up to it."""
+"""Splits the difference of two totals into causes that add up to it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ncu_batch.comparison.keys import formula_of
 from ncu_batch.comparison.pairing import Cause, Pairing
+from ncu_batch.comparison.verdicts import formula_of
 from ncu_batch.model.formula import Formula
 from ncu_batch.model.launch import Indices
-from ncu_batch.totals.table import LaunchTable, Number, Result, exact_sum, grouped_sums
+from ncu_batch.totals.table import LaunchTable, Number, Result, exact_sum
 
-LARGEST = 5
+_EXAMPLES = 5
 _DESCRIBING = ("name", "kernel", "process", "grid", "block", "nvtx", "module", "op", "shapes", "phase", "step", "line")
 
 Launch = dict[str, Any]  # its `index`, and those of the describing columns that it has
@@ -20,104 +20,76 @@ Launch = dict[str, Any]  # its `index`, and those of the describing columns that
 
 @dataclass(frozen=True)
 class Example:
-    """A launch, as each side has it."""
+    """One launch as each run has it, with its `count` and `value`."""
 
-    launches: tuple[Launch | None, Launch | None]
+    launches: tuple[Launch | None, ...]
     difference: Number
 
 
 @dataclass(frozen=True)
 class Share:
+    """The part of a difference that has one cause."""
+
     cause: Cause
-    difference: Number  # for MISSING, that of the lower bounds
-    launches: tuple[int, int]
+    difference: Number  # for MISSING, the difference of the lower bounds
+    launches: tuple[int, ...]  # how many in each run
     largest: tuple[Example, ...]
 
 
 @dataclass(frozen=True)
 class Split:
-    difference: Number  # the second total less the first
-    shares: tuple[Share, ...]
+    difference: Number  # the second total minus the first
+    causes: tuple[Share, ...]
 
 
 def describe(table: LaunchTable, row: int) -> Launch:
-    launches = table.launches
-    cells = {name: launches[name].iloc[row] for name in _DESCRIBING if name in launches}
-    launch: Launch = {"index": int(launches["index"].iloc[row]) if "index" in launches else row}
-    launch |= {name: str(cell) for name, cell in cells.items() if not pd.isna(cell) and cell != ""}
-    return launch
+    cells = table.launches.iloc[row]
+    labels = {name: str(cells[name]) for name in _DESCRIBING if pd.notna(cells.get(name)) and cells[name] != ""}
+    return {"index": int(cells.get("index", row)), **labels}
 
 
 def split(a: Result, b: Result, metric: str, pairing: Pairing) -> Split | None:
-    """None for a metric that does not add up, or of which one side knows nothing."""
+    """Returns None if the metric does not add up, or if one run knows nothing of it."""
     first, second = a.totals[metric].value, b.totals[metric].value
     if first is None or second is None:
         return None
-    sides = [
-        _Side(result.table, formula_of(result, metric), unit)
-        for result, unit in zip((a, b), pairing.units, strict=True)
-    ]
-    cause = pairing.cause.copy()
-    for side in sides:
-        cause[side.unit[np.isnan(side.table.per_launch(side.formula))]] = Cause.RANGE
-    for side in sides:
-        cause[side.unit[side.table.coverage(side.formula)[1]]] = Cause.MISSING
+    sides = [(each.table, formula_of(each, metric), unit) for each, unit in zip((a, b), pairing.units, strict=True)]
+    causes = pairing.cause.copy()
+    change = np.zeros(pairing.size)  # by unit, in floats, which is enough to rank the units
+    for sign, (table, formula, unit) in zip((-1, 1), sides, strict=True):
+        causes[unit[np.isnan(table.per_launch(formula))]] = Cause.RANGE
+        values = sum(np.nan_to_num(table.column(term.counter)) * term.factor for term in formula.terms)
+        change += sign * np.bincount(unit, values, pairing.size)
+    for table, formula, unit in sides:
+        causes[unit[table.coverage(formula)[1]]] = Cause.MISSING
 
-    before, after = (side.sums(cause) for side in sides)
-    change = sides[1].by_unit(pairing.size) - sides[0].by_unit(pairing.size)
     shares = []
-    for each in Cause:
-        units = (cause == each) & ((change != 0) | (each != Cause.VALUES))
-        one, other = (
-            int(side.table.counts[units[side.unit]].sum()) + side.table.unlisted * (each == Cause.MISSING)
-            for side in sides
-        )
-        difference = after[each] - before[each]
-        if one or other or difference:
-            # Part of a range has no difference of its own.
-            largest = () if each == Cause.RANGE else _largest(np.flatnonzero(units), change)
-            shares.append(Share(each, difference, (one, other), tuple(_example(sides, unit) for unit in largest)))
+    for cause in Cause:
+        units = (causes == cause) & ((change != 0) | (cause != Cause.VALUES))
+        launches = [int(t.counts[units[unit]].sum()) + t.unlisted * (cause == Cause.MISSING) for t, _, unit in sides]
+        before, after = (_sum(t, formula, causes[unit] == cause, cause == Cause.RANGE) for t, formula, unit in sides)
+        if any(launches) or before != after:
+            # A launch inside a range has no difference of its own.
+            ranked = np.flatnonzero(units & (cause != Cause.RANGE))
+            ranked = ranked[np.argsort(-np.abs(change[ranked]), kind="stable")[:_EXAMPLES]]
+            shares.append(Share(cause, after - before, tuple(launches), tuple(_example(sides, at) for at in ranked)))
     return Split(second - first, tuple(shares))
 
 
-@dataclass(frozen=True, eq=False)
-class _Side:
-    table: LaunchTable
-    formula: Formula
-    unit: Indices
-
-    def sums(self, cause: Indices) -> list[Number]:
-        """The total by cause, made of the same terms as the total itself."""
-        sums: list[Number] = [0] * len(Cause)
-        for term in self.formula.terms:
-            parts = grouped_sums(self.table.column(term.counter), cause[self.unit], len(Cause))
-            parts[Cause.RANGE] += self.table.remainder(term.counter)
-            sums = [so_far + part * term.factor for so_far, part in zip(sums, parts, strict=True)]
-        return sums
-
-    def by_unit(self, size: int) -> Any:
-        """In floats, which is enough to rank the units."""
-        columns = (np.nan_to_num(self.table.column(term.counter)) * term.factor for term in self.formula.terms)
-        return np.bincount(self.unit, sum(columns, np.zeros(len(self.unit))), size)
-
-    def amount(self, rows: Indices) -> Number:
-        return sum(exact_sum(self.table.column(term.counter)[rows]) * term.factor for term in self.formula.terms)
+def _sum(table: LaunchTable, formula: Formula, rows: Any, with_ranges: bool = False) -> Number:
+    """Sums some rows from the same terms as the total, so that the parts add up to it exactly."""
+    return sum(
+        (exact_sum(table.column(term.counter)[rows]) + (with_ranges and table.remainder(term.counter))) * term.factor
+        for term in formula.terms
+    )
 
 
-def _largest(units: Indices, change: Any) -> tuple[int, ...]:
-    return tuple(units[np.argsort(-np.abs(change[units]), kind="stable")[:LARGEST]].tolist())
-
-
-def _example(sides: list[_Side], unit: int) -> Example:
-    launches: list[Launch | None] = []
-    amounts = []
-    for side in sides:
-        rows = np.flatnonzero(side.unit == unit)
-        amounts.append(side.amount(rows))
-        if not len(rows):
-            launches.append(None)
-            continue
-        known = all(side.table.known(counter)[rows].all() for counter in side.formula.counters)
-        facts = {"count": int(side.table.counts[rows].sum()), "value": amounts[-1] if known else None}
-        launches.append(describe(side.table, int(rows[0])) | facts)
-    return Example((launches[0], launches[1]), amounts[1] - amounts[0])
+def _example(sides: list[tuple[LaunchTable, Formula, Indices]], unit: int) -> Example:
+    launches, amounts = [], []
+    for table, formula, units in sides:
+        rows = np.flatnonzero(units == unit)
+        amounts.append(_sum(table, formula, rows))
+        known = all(table.known(counter)[rows].all() for counter in formula.counters)
+        figures = {"count": int(table.counts[rows].sum()), "value": amounts[-1] if known else None}
+        launches.append(describe(table, int(rows[0])) | figures if len(rows) else None)
+    return Example(tuple(launches), amounts[1] - amounts[0])

@@ -1,20 +1,20 @@
-"""Whether several totals of one metric agree."""
+"""Decides whether several totals of one metric agree."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from ncu_batch.comparison.keys import formula_of, is_count
+from ncu_batch.metrics.counters import is_exact
+from ncu_batch.model.formula import Formula
 from ncu_batch.totals.table import Number, Result, Total
 
 TOLERANCE = 0.05
-Verdict = Literal["identical", "within_tolerance", "incomplete", "different"]
-_FROM_BEST: tuple[Verdict, ...] = ("identical", "within_tolerance", "incomplete", "different")
+Verdict = Literal["identical", "within_tolerance", "incomplete", "different"]  # from best to worst
 
 
 @dataclass(frozen=True)
 class Member:
-    """One of the things that are compared, or one run of a sweep."""
+    """A run or file that is compared, or one run of a sweep."""
 
     label: str
     result: Result | None
@@ -25,7 +25,7 @@ class Member:
         return self.result.totals.get(metric) if self.result else None
 
     def settled(self, metric: str) -> bool:
-        """Whether its total is the whole, and to be trusted."""
+        """True if this metric's total is complete and the run did not fail."""
         total = self.total(metric)
         return bool(total and total.complete and amount(total) is not None and self.trusted)
 
@@ -38,24 +38,34 @@ class Member:
 class Agreement:
     verdict: Verdict
     unit: str
-    exact: bool  # held to equality
+    exact: bool  # the totals must be equal: no tolerance applies
     spread: float | None  # of the complete totals: (largest - smallest) / smallest
 
 
 def amount(total: Total | None) -> Number | None:
-    """What is compared: the total, or the mean of a metric that does not add up."""
+    """Returns the number to compare: the total, or the mean of a metric that does not add up."""
     return None if total is None else total.mean if total.value is None else total.value
 
 
+def formula_of(result: Result, metric: str) -> Formula:
+    return next(formula for formula in result.formulas if formula.name == metric)
+
+
+def is_count(result: Result, metric: str) -> bool:
+    """True if equal work always gives the same total, and no file has rounded it."""
+    formula = formula_of(result, metric)
+    return formula.additive and all(map(is_exact, formula.counters)) and metric not in (result.details.rounded or ())
+
+
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return max(verdicts, key=_FROM_BEST.index, default="incomplete")
+    return max(verdicts, key=get_args(Verdict).index, default="incomplete")
 
 
 def agreement(members: Sequence[Member], metric: str, tolerance: float = TOLERANCE) -> Agreement:
-    """At least one member has the metric."""
+    """Judges one metric, which at least one of the runs must have."""
     results = [member.result for member in members if member.result and member.total(metric)]
     rounded = any(metric in (result.details.rounded or ()) for result in results)
-    exact = not rounded and all(is_count(formula_of(result, metric)) for result in results)
+    exact = all(is_count(result, metric) for result in results)
     whole: list[Any] = [amount(member.total(metric)) for member in members if member.settled(metric)]
     # A lower bound above a complete total proves a difference; it never proves agreement.
     totals = [member.total(metric) for member in members if member.trusted]

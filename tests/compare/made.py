@@ -19,7 +19,7 @@ def launch(kernel, value=0, grid=1, **columns):
     return {"kernel": kernel, "name": kernel, "grid": f"{grid}x1x1", "duration": 1000, "value": value, **columns}
 
 
-def result(launches, formulas=(FLOPS,), details=None, failure=None, title="made", **ledger):
+def result(launches, formulas=(FLOPS,), details=None, failure=None, title="made", **coverage):
     table = pd.DataFrame(launches) if len(launches) else pd.DataFrame([launch("none")]).iloc[:0]
     values = {
         BF16: table.pop("value").to_numpy(float),
@@ -29,17 +29,17 @@ def result(launches, formulas=(FLOPS,), details=None, failure=None, title="made"
     if "dram" in table:
         values["dram__bytes.sum"] = table.pop("dram").to_numpy(float)
     return Result(
-        title, LaunchTable(table, values, **ledger), formulas, details=Details(**details or {}), failure=failure
+        title, LaunchTable(table, values, **coverage), formulas, details=Details(**details or {}), failure=failure
     )
 
 
 def explained(a, b):
-    """The causes as {name: (difference, launches in a, launches in b)}, and where the runs part."""
+    """The causes as {name: (difference, launches in a, launches in b)}, and the first launch that differs."""
     a, b = (result(side) if isinstance(side, list) else side for side in (a, b))
     found = difference(a, b, ["tensor_flops"])
-    shares = found.splits["tensor_flops"].shares
-    return {share.cause.name.lower(): (share.difference, *share.launches) for share in shares}, found.parting
+    shares = found.splits["tensor_flops"].causes
+    return {share.cause.name.lower(): (share.difference, *share.launches) for share in shares}, found.divergence
 
 
-def indices(parting):
-    return tuple(None if launch is None else launch["index"] for launch in parting.launches)
+def indices(divergence):
+    return tuple(None if launch is None else launch["index"] for launch in divergence.launches)

@@ -1,4 +1,4 @@
-"""A comparison for programs and spreadsheets."""
+"""A comparison as JSON and as CSV rows."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -47,18 +47,16 @@ def member_json(member: Member) -> dict[str, Any]:
 
 
 def _difference_json(found: Difference) -> dict[str, Any]:
-    def with_words(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    def with_names(fields: list[tuple[str, Any]]) -> dict[str, Any]:
         return {key: value.name.lower() if isinstance(value, Cause) else value for key, value in fields}
 
-    plain = asdict(found, dict_factory=with_words)
-    metrics = {
-        name: {"difference": split["difference"], "causes": split["shares"]} for name, split in plain["splits"].items()
-    }
-    return {"changes": plain["changes"], "parting": plain["parting"], "metrics": metrics}
+    plain = asdict(found, dict_factory=with_names)
+    changes = [{"what": what, "values": values} for what, values in found.changes.items()]
+    return {"changes": changes, "parting": plain["divergence"], "metrics": plain["splits"]}
 
 
 def comparison_rows(comparisons: Sequence[Comparison]) -> pd.DataFrame:
-    """A row for each metric of each run. The causes add up to `difference`, which is from the baseline."""
+    """Returns a row for each metric of each run. The causes add up to `difference`, the change from the baseline."""
     causes = {cause: cause.name.lower() for cause in Cause}
     rows = []
     for each in comparisons:
@@ -70,7 +68,7 @@ def comparison_rows(comparisons: Sequence[Comparison]) -> pd.DataFrame:
                 split = each.differences[place].splits.get(name) if place in each.differences else None
                 if split:
                     row |= {"difference": split.difference} | dict.fromkeys(causes.values(), 0)
-                    row |= {causes[share.cause]: share.difference for share in split.shares}
+                    row |= {causes[share.cause]: share.difference for share in split.causes}
                 rows.append(row)
         if not each.metrics:
             rows.append({"name": each.name, "verdict": each.verdict})

@@ -1,17 +1,18 @@
-"""The phrases that the text and the page share."""
+"""The sentences about a comparison that the text and the page share."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ncu_batch.comparison import Comparison, Member
-from ncu_batch.comparison.causes import Example, Launch, Share, Split
-from ncu_batch.comparison.changes import Change
+from ncu_batch.comparison.causes import Example, Launch, Split
 from ncu_batch.comparison.pairing import Cause
-from ncu_batch.comparison.parting import Parting
 from ncu_batch.comparison.verdicts import Agreement, Verdict
-from ncu_batch.model.words import counted, number, shorten
+from ncu_batch.model.words import counted, number, printable, shorten
+from ncu_batch.report.text import headline
 from ncu_batch.totals.table import Number
 
-CAUSES = {
+_CAUSES = {
     Cause.KERNELS: "other kernels chosen",
     Cause.COUNTS: "other launch counts",
     Cause.SHAPES: "other shapes",
@@ -19,11 +20,10 @@ CAUSES = {
     Cause.MISSING: "launches missing on one side",
     Cause.RANGE: "measured only as a range",
 }
-Letters = tuple[str, str]
 
 
 def letter(place: int) -> str:
-    """A to Z, then AA."""
+    """Returns the letter of a run: A to Z, then AA."""
     return (letter(place // 26 - 1) if place >= 26 else "") + chr(ord("A") + place % 26)
 
 
@@ -32,7 +32,7 @@ def signed(value: Number) -> str:
 
 
 def percent(share: float) -> str:
-    """A share above zero never reads as 0%."""
+    """Formats a fraction. One above zero never reads as 0%."""
     return f"{share * 100:,.0f}%" if share >= 1 else f"{share * 100:.3g}%"
 
 
@@ -40,8 +40,16 @@ def verdict_words(verdict: Verdict) -> str:
     return verdict.replace("_", " ")
 
 
-def judgement(agreement: Agreement, tolerance: float) -> str:
-    """What a verdict rests on."""
+def tally(comparisons: Sequence[Comparison]) -> list[str]:
+    return [f"{count} {verdict_words(word)}" for word, count in Counter(each.verdict for each in comparisons).items()]
+
+
+def totals(comparison: Comparison, metric: str) -> list[str]:
+    return [headline(total) if (total := member.total(metric)) else "unknown" for member in comparison.members]
+
+
+def verdict_reason(agreement: Agreement, tolerance: float) -> str:
+    """Says what a verdict is based on."""
     facts = [f"spread {percent(agreement.spread)}"] if agreement.spread else []
     if agreement.verdict == "incomplete":
         facts.append("agreement needs every total complete")
@@ -51,7 +59,7 @@ def judgement(agreement: Agreement, tolerance: float) -> str:
 
 
 def shortfall(member: Member, metrics: list[str]) -> str:
-    """Why not all of its totals can be compared; empty if they can."""
+    """Says why some of a run's totals cannot be compared. Empty if all can."""
     if member.reason or not member.result:
         return member.reason or "It has no result."
     for name in metrics:
@@ -79,37 +87,58 @@ def remarks(comparison: Comparison) -> Iterator[str]:
             yield f"{letter(place)}: {warning}"
 
 
-def worth_explaining(comparison: Comparison, place: int) -> dict[str, Split]:
-    """Time and traffic always vary a little, which needs no explaining."""
-    found, metrics = comparison.differences[place], comparison.metrics
-    return {
-        name: split
-        for name, split in found.splits.items()
-        if split.shares
-        and (metrics[name].verdict in ("different", "incomplete") or (metrics[name].exact and found.parting))
-    }
+def changes(comparison: Comparison, place: int) -> list[str]:
+    found = comparison.differences[place].changes
+    return [f"{what}: {before or '(none)'} -> {after or '(none)'}" for what, (before, after) in found.items()]
 
 
-def split_words(comparison: Comparison, place: int, metric: str) -> str:
-    whole = all(comparison.members[at].settled(metric) for at in (comparison.baseline, place))
-    amount = f"{signed(comparison.differences[place].splits[metric].difference)} {comparison.metrics[metric].unit}"
-    return f"{metric}: {amount.rstrip()}{'' if whole else ' in what was measured'}"
+def divergence(comparison: Comparison, place: int) -> list[str]:
+    """Says where a run first differs from the baseline, then describes that launch in each. Empty if nowhere."""
+    if not (found := comparison.differences[place].divergence):
+        return []
+    sides = dict(zip(map(letter, (comparison.baseline, place)), found.launches, strict=True))
+    have = {side: launch for side, launch in sides.items() if launch}
+    if lacking := [side for side in sides if side not in have]:
+        how = f"{lacking[0]} does not have"
+        how += " (or at any of launches {} to {}, which are alike)".format(*found.alike) if found.alike else ""
+    else:
+        how = "has another " + {Cause.KERNELS: "kernel", Cause.SHAPES: "shape", Cause.VALUES: "value"}[found.cause]
+    last = list(have)[-1]
+    where = f"The runs part at launch {have[last]['index']} of {last}, which {how}"
+    return [where, *(f"{side}  {_launch(launch)}" for side, launch in have.items())]
 
 
-def share_words(share: Share, letters: Letters) -> str:
-    return f"{counted(share.launches[0], 'launch')} in {letters[0]}, {share.launches[1]:,} in {letters[1]}"
+def causes(comparison: Comparison, place: int) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """Yields a heading and the causes for each metric whose difference needs explaining.
+
+    Time and traffic always vary a little, so within the tolerance they need none.
+    """
+    found, letters = comparison.differences[place], (letter(comparison.baseline), letter(place))
+    for name, split in found.splits.items():
+        agreement = comparison.metrics[name]
+        disagree = agreement.verdict in ("different", "incomplete")
+        if split.causes and (disagree or (agreement.exact and found.divergence)):
+            complete = all(comparison.members[at].settled(name) for at in (comparison.baseline, place))
+            amount = f"{signed(split.difference)} {agreement.unit}".rstrip()
+            yield f"{name}: {amount}{'' if complete else ' in what was measured'}", _causes(split, letters)
 
 
-def example_amount(example: Example) -> str:
-    known = all(launch is None or launch["value"] is not None for launch in example.launches)
-    return signed(example.difference) if known else "?"
+def _causes(split: Split, letters: tuple[str, str]) -> list[dict[str, Any]]:
+    one, other = letters
+    largest = max(abs(share.difference) for share in split.causes) or 1
+    return [
+        {
+            "label": _CAUSES[share.cause],
+            "launches": f"{counted(share.launches[0], 'launch')} in {one}, {share.launches[1]:,} in {other}",
+            "amount": signed(share.difference),
+            "size": share.difference / largest,
+            "examples": [_example(example, letters) for example in share.largest],
+        }
+        for share in split.causes
+    ]
 
 
-def change_words(change: Change) -> str:
-    return f"{change.what}: {change.values[0] or '(none)'} -> {change.values[1] or '(none)'}"
-
-
-def launch_words(launch: Launch) -> str:
+def _launch(launch: Launch) -> str:
     count = launch.get("count", 1)
     # The index has no separators, as `capture --launch` takes it.
     which = f"launch {launch['index']}" if count == 1 else counted(count, "launch")
@@ -124,27 +153,16 @@ def launch_words(launch: Launch) -> str:
     return ", ".join(facts)
 
 
-def example_words(example: Example, letters: Letters) -> str:
-    one, other = example.launches
-    if one is None or other is None:
-        launch = one or other
-        assert launch
-        return f"only in {letters[one is None]}, {launch_words(launch)}"
-    differing = [key for key in ("grid", "block", "shapes", "count") if one.get(key, other.get(key)) != other.get(key)]
-    was = [f"{key} {one[key]}" for key in differing if key in other]
-    was += [f"launch {one['index']}"] * (one["index"] != other["index"] and one["count"] == 1)
-    values = f"{number(one['value'])} -> {number(other['value'])}"
+def _example(example: Example, letters: tuple[str, str]) -> tuple[str, str]:
+    """Returns the example's difference and its description."""
+    present = [launch for launch in example.launches if launch]
+    amount = "?" if any(launch["value"] is None for launch in present) else signed(example.difference)
+    if len(present) == 1:
+        return amount, printable(f"only in {letters[example.launches[0] is None]}, {_launch(present[0])}")
+    one, other = present
+    keys = [key for key in ("grid", "block", "shapes", "count") if key in one and key in other]
+    was = [f"{key} {one[key]}" for key in keys if one[key] != other[key]]
+    if one["index"] != other["index"] and one["count"] == 1:
+        was.append(f"launch {one['index']}")
     before = f" (in {letters[0]}: {', '.join(was)})" if was else ""
-    return f"{launch_words(other)}{before}: {values}"
-
-
-def parting_words(parting: Parting, letters: Letters) -> str:
-    one, other = parting.launches
-    launch = other or one
-    assert launch
-    where = f"The runs part at launch {launch['index']} of {letters[other is not None]}"
-    if one is None or other is None:
-        alike = " (or at any of launches {} to {}, which are alike)".format(*parting.alike) if parting.alike else ""
-        return f"{where}, which {letters[other is None]} does not have{alike}"
-    how = {Cause.KERNELS: "another kernel", Cause.SHAPES: "another shape", Cause.VALUES: "another value"}
-    return f"{where}, which has {how[parting.cause]}"
+    return amount, printable(f"{_launch(other)}{before}: {number(one['value'])} -> {number(other['value'])}")

@@ -19,7 +19,7 @@ _TONES: dict[str, Tone] = {
 
 
 def tone(word: str) -> Tone:
-    """Of a state or a verdict. One that is not known to be good is not shown as good."""
+    """Returns the colour of a state or verdict. An unknown word is a warning."""
     return _TONES.get(word, "warn")
 
 
@@ -34,7 +34,7 @@ def view(kind: str, title: str, state: str, facts: Iterable[str], sections: Iter
 
 
 def section(title: str, *blocks: Block | None, hint: str = "") -> Block | None:
-    """None if it would be empty."""
+    """Returns a titled group of blocks, or None if there are none."""
     kept = [block for block in blocks if block]
     return {"title": title, "hint": hint, "blocks": kept} if kept else None
 
@@ -58,13 +58,13 @@ def facts(items: Mapping[str, str]) -> Block | None:
 
 
 def table(*columns: Block | None, **options: Any) -> Block | None:
-    """Options: `rows` shown at first, `sort` as a column's title, `depths` of a tree, `links` to views."""
+    """Returns a table. Options: `rows` at first, `sort` (a column's title), a tree's `depths`, `links` to views."""
     kept = [column for column in columns if column]
     return {"type": "table", "columns": kept, **options} if kept and kept[0]["values"] else None
 
 
 def texts(title: str, values: Iterable[Any], kind: str = "text") -> Block | None:
-    """Each text is stored once. Kinds: text, kernel, badge. None if all are empty."""
+    """Returns a column of the kind text, kernel or badge, with each text stored once. None if all are empty."""
     places, found = pd.factorize(values if isinstance(values, pd.Series) else pd.Series(list(values), dtype=object))
     words = [printable(str(plain(each))) for each in found]
     if not any(words):
@@ -78,7 +78,7 @@ def texts(title: str, values: Iterable[Any], kind: str = "text") -> Block | None
 
 
 def numbers(title: str, values: Iterable[Any], unit: str | None = None, **options: Any) -> Block:
-    """With a unit they are rounded for the eye, and whole on pointing.
+    """Returns a column of numbers. With a unit they are shown rounded, and in full in a tooltip.
 
     Options: `bounds`, whether each is a lower bound; `units`, one a row; `absent`, what None reads as (default: `?`);
     `ordinal`, for no separators; `bar`; and `dots`, for each row the shares by which runs lie above the smallest.
@@ -87,7 +87,7 @@ def numbers(title: str, values: Iterable[Any], unit: str | None = None, **option
 
 
 def exact(value: Any) -> Number | str | None:
-    """A count that JavaScript's numbers would round goes as text."""
+    """Returns a number for JSON: as text if JavaScript would round it, and None if it is unknown."""
     value = plain(value)
     if value is None or not math.isfinite(value):
         return None
@@ -95,7 +95,7 @@ def exact(value: Any) -> Number | str | None:
 
 
 def stacks(rows: Sequence[tuple[str, Mapping[str, Number], bool]], unit: str) -> Block | None:
-    """A bar for each (label, parts, whether it is a lower bound)."""
+    """Returns a stacked bar for each (label, parts, whether it is a lower bound)."""
     items = [
         {
             "label": printable(label),

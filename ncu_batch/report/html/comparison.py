@@ -1,25 +1,24 @@
-"""The views of a comparison: one for each model, behind an overview if there are several."""
+"""The page of a comparison: a view for each model, and an overview if there are several."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ncu_batch.comparison import Comparison, Difference, Member
-from ncu_batch.comparison.causes import Split
+from ncu_batch.comparison import Comparison, Member
 from ncu_batch.comparison.verdicts import Agreement, amount, worst
-from ncu_batch.model.words import counted, printable
+from ncu_batch.model.words import counted
 from ncu_batch.report.comparison import wording
-from ncu_batch.report.comparison.wording import Letters, letter, signed, verdict_words
+from ncu_batch.report.comparison.wording import letter, verdict_words
 from ncu_batch.report.html import blocks
 from ncu_batch.report.html.blocks import Block, notice, notices, numbers, section, table, texts
+from ncu_batch.report.html.document import document
 from ncu_batch.report.tensor_cores import TENSOR_FLOPS
-from ncu_batch.report.text import headline
 
 _MOST_CARDS = 6  # runs whose totals a card lists
 
 
-def comparison_views(title: str, comparisons: Sequence[Comparison], tolerance: float) -> list[Block]:
+def comparison_page(sources: Sequence[str], comparisons: Sequence[Comparison], tolerance: float) -> str:
+    title = " vs ".join(sources)
     if len(comparisons) == 1:
-        return [_view(title, comparisons[0], tolerance)]
+        return document([_view(title, comparisons[0], tolerance)])
     rows = [(each.name, name, each.members, found) for each in comparisons for name, found in each.metrics.items()]
     links = {each.name: place for place, each in enumerate(comparisons, 1)}
     lacking = [
@@ -31,16 +30,15 @@ def comparison_views(title: str, comparisons: Sequence[Comparison], tolerance: f
         section("Missing, and why", notices(lacking)),
         section("Models", spread_table(rows, links), hint="A model's name leads to the causes of its differences."),
     ]
-    tally = Counter(each.verdict for each in comparisons)
-    facts = [counted(len(comparisons), "model"), *(f"{count} {verdict_words(word)}" for word, count in tally.items())]
-    overview = blocks.view("Comparison", title, verdict_words(worst(tally)), facts, sections)
-    return [overview, *(_view(each.name, each, tolerance) for each in comparisons)]
+    facts = [counted(len(comparisons), "model"), *wording.tally(comparisons)]
+    overview = blocks.view("Comparison", title, verdict_words(worst(c.verdict for c in comparisons)), facts, sections)
+    return document([overview, *(_view(each.name, each, tolerance) for each in comparisons)])
 
 
 def spread_table(
     rows: Sequence[tuple[str, str, Sequence[Member], Agreement]], links: dict[str, int] | None = None
 ) -> Block | None:
-    """A row for each (model, metric, runs, their agreement). Only complete totals enter it."""
+    """Returns a table with a row for each (model, metric, runs, agreement). It uses only complete totals."""
     whole = [
         [value for member in members if member.settled(metric) and (value := amount(member.total(metric))) is not None]
         for _, metric, members, _ in rows
@@ -61,19 +59,27 @@ def spread_table(
     )
 
 
+def flops_by_type(runs: Sequence[tuple[str, Member]]) -> Block | None:
+    totals = [(label, run.total(TENSOR_FLOPS), not run.settled(TENSOR_FLOPS)) for label, run in runs]
+    rows = [(label, total.by_type, bound) for label, total, bound in totals if total]
+    return section("Tensor FLOPs by type", blocks.stacks(rows, "flop"))
+
+
+def totals_column(metric: str, runs: Sequence[Member], **options: bool) -> Block:
+    totals = [run.total(metric) for run in runs]
+    bounds = [bool(t and t.value is not None) and not run.settled(metric) for run, t in zip(runs, totals, strict=True)]
+    return numbers(metric, map(amount, totals), next(total.unit for total in totals if total), bounds=bounds, **options)
+
+
 def _view(title: str, comparison: Comparison, tolerance: float) -> Block:
     members = comparison.members
-    by_type = [
-        (f"{letter(place)}: {member.label}", total.by_type, not member.settled(TENSOR_FLOPS))
-        for place, member in enumerate(members)
-        if (total := member.total(TENSOR_FLOPS))
-    ]
+    labelled = [(f"{letter(place)}: {member.label}", member) for place, member in enumerate(members)]
     sections = [
         section("Missing, and why", notices(notice("warn", "", remark) for remark in wording.remarks(comparison))),
         section("Verdicts", blocks.cards(list(_cards(comparison, tolerance)))),
-        *(_difference(comparison, place, found) for place, found in comparison.differences.items()),
-        section("Runs", _runs(comparison)),
-        section("Tensor FLOPs by type", blocks.stacks(by_type, "flop")),
+        *(_difference(comparison, place) for place in comparison.differences),
+        section("Runs", _runs(comparison, [label for label, _ in labelled])),
+        flops_by_type(labelled),
     ]
     facts = [comparison.name * (comparison.name != title), counted(len(members), "run")]
     return blocks.view("Comparison", title, verdict_words(comparison.verdict), facts, sections)
@@ -81,57 +87,28 @@ def _view(title: str, comparison: Comparison, tolerance: float) -> Block:
 
 def _cards(comparison: Comparison, tolerance: float) -> Iterator[Block]:
     for name, agreement in comparison.metrics.items():
-        totals = [headline(total) if (total := member.total(name)) else "unknown" for member in comparison.members]
+        totals, reason = wording.totals(comparison, name), wording.verdict_reason(agreement, tolerance)
         lines = [f"{letter(place)}: {total}" for place, total in enumerate(totals)] * (len(totals) <= _MOST_CARDS)
-        lines = totals[:1] if agreement.verdict == "identical" else [*lines, wording.judgement(agreement, tolerance)]
+        lines = totals[:1] if agreement.verdict == "identical" else [*lines, reason]
         word = verdict_words(agreement.verdict)
         yield {"label": name, "value": word, "tone": blocks.tone(word), "lines": lines}
 
 
-def _runs(comparison: Comparison) -> Block | None:
+def _runs(comparison: Comparison, labels: list[str]) -> Block | None:
     members = comparison.members
-    figures = []
-    for name, agreement in comparison.metrics.items():
-        totals = [member.total(name) for member in members]
-        bounds = [bool(t and t.value is not None) and not m.settled(name) for m, t in zip(members, totals, strict=True)]
-        figures.append(numbers(name, map(amount, totals), agreement.unit, bounds=bounds))
     return table(
-        texts("run", [f"{letter(place)}: {member.label}" for place, member in enumerate(members)]),
+        texts("run", labels),
         texts("state", [member.state for member in members], "badge"),
-        *figures,
+        *(totals_column(name, members) for name in comparison.metrics),
         numbers("launches", [member.result.launches if member.result else None for member in members]),
     )
 
 
-def _difference(comparison: Comparison, place: int, found: Difference) -> Block | None:
-    letters = (letter(comparison.baseline), letter(place))
+def _difference(comparison: Comparison, place: int) -> Block | None:
     news = []
-    if found.parting:
-        sides = zip(letters, found.parting.launches, strict=True)
-        launches = [f"{side}  {wording.launch_words(launch)}" for side, launch in sides if launch]
-        news.append(notice("bad", wording.parting_words(found.parting, letters), code=launches))
-    if found.changes:
-        news.append(notice("plain", "Changed", code=[wording.change_words(change) for change in found.changes]))
-    causes = [
-        _causes(wording.split_words(comparison, place, name), split, letters)
-        for name, split in wording.worth_explaining(comparison, place).items()
-    ]
-    return section(f"{letters[1]} against {letters[0]}", notices(news), *causes)
-
-
-def _causes(heading: str, split: Split, letters: Letters) -> Block:
-    widest = max(abs(share.difference) for share in split.shares) or 1
-    items = [
-        {
-            "label": wording.CAUSES[share.cause],
-            "launches": wording.share_words(share, letters),
-            "amount": signed(share.difference),
-            "size": share.difference / widest,
-            "examples": [
-                [wording.example_amount(example), printable(wording.example_words(example, letters))]
-                for example in share.largest
-            ],
-        }
-        for share in split.shares
-    ]
-    return {"type": "causes", "heading": heading, "items": items}
+    if lines := wording.divergence(comparison, place):
+        news.append(notice("bad", lines[0], code=lines[1:]))
+    if changes := wording.changes(comparison, place):
+        news.append(notice("plain", "Changed", code=changes))
+    causes = [{"type": "causes", "heading": text, "items": items} for text, items in wording.causes(comparison, place)]
+    return section(f"{letter(place)} against {letter(comparison.baseline)}", notices(news), *causes)

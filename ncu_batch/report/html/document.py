@@ -1,4 +1,4 @@
-"""The file: data, style and script in one, with a policy that lets nothing else load or run."""
+"""Writes the HTML file: data, style and script in one, with a policy that lets nothing else load or run."""
 
 import base64
 import hashlib
@@ -12,7 +12,7 @@ _SCRIPTS = ("elements.js", "table.js", "charts.js", "page.js")
 
 
 def document(views: list[Block]) -> str:
-    """The first view is the one that opens. The text is ASCII, so it survives any terminal's encoding."""
+    """Returns the page, which opens on the first view. It is ASCII, so it survives any terminal's encoding."""
     style = _asset("page.css")
     script = '"use strict";\n' + "".join(map(_asset, _SCRIPTS))
     # With no `<` in it, the data cannot end its element.

@@ -1,4 +1,4 @@
-"""The view of one run."""
+"""The page of one run."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ncu_batch.comparison.changes import circumstances
+from ncu_batch.comparison.setup import setup_of
 from ncu_batch.model.formula import DURATION, Formula
 from ncu_batch.model.words import counted, number, scaled, shorten
 from ncu_batch.report.comparison.wording import percent
 from ncu_batch.report.html import blocks
 from ncu_batch.report.html.blocks import Block, notice, notices, numbers, section, table, texts
+from ncu_batch.report.html.document import document
 from ncu_batch.report.html.roofline import kernel_roofline
 from ncu_batch.report.tensor_cores import TENSOR_FLOPS, findings
 from ncu_batch.report.views import lower_bounds, view
@@ -20,6 +21,10 @@ from ncu_batch.totals.module_tree import inclusive_column
 from ncu_batch.totals.table import Result, Total, exact_sum
 
 MOST_LAUNCHES = 200_000  # listed on one page; totals and breakdowns always have them all
+
+
+def run_page(result: Result) -> str:
+    return document([run_view(result, MOST_LAUNCHES)])
 
 
 def run_view(result: Result, listed: int, title: str = "", extra: Sequence[Block | None] = ()) -> Block:
@@ -35,9 +40,10 @@ def run_view(result: Result, listed: int, title: str = "", extra: Sequence[Block
     by_type = [
         (name, total.by_type, not total.complete) for name, total in result.totals.items() if total.unit == "flop"
     ]
+    text = "\n".join(findings(result))
     sections = [
         section("Missing, and why", notices(missing(result))),
-        section("Totals", blocks.cards(list(_cards(result))), notices(_findings(result))),
+        section("Totals", blocks.cards(list(_cards(result))), notices([notice("plain", "", text)] if text else [])),
         *extra,
         section("FLOPs by type", blocks.stacks(by_type, "flop")),
         section("Kernels", _breakdown(result, "kernel")),
@@ -46,9 +52,7 @@ def run_view(result: Result, listed: int, title: str = "", extra: Sequence[Block
         kernel_roofline(result),
         _launches(result, listed),
         section("Communication", _communication(result), hint="Outside the totals."),
-        section(
-            "Made with", blocks.facts(circumstances(result)), notices(notice("plain", "", n) for n in result.notes)
-        ),
+        section("Made with", blocks.facts(setup_of(result)), notices(notice("plain", "", n) for n in result.notes)),
     ]
     return blocks.view("Run", title or result.title, state, facts, sections)
 
@@ -69,10 +73,6 @@ def missing(result: Result) -> Iterator[Block]:
         else:
             yield notice("warn", f"{shorten(group.name)}: missing ({amount})", group.reason, [group.reproduce])
     yield from (notice("warn", "", warning) for warning in result.warnings)
-
-
-def _findings(result: Result) -> list[Block]:
-    return [notice("plain", "", "\n".join(lines))] if (lines := findings(result)) else []
 
 
 def _cards(result: Result) -> Iterator[Block]:
@@ -105,7 +105,7 @@ def _card(name: str, total: Total) -> Block:
 
 
 def _metrics(result: Result) -> list[Formula]:
-    """`time` has the launches' durations for its column."""
+    """Returns the metrics other than `time`, which has a column in every table."""
     return [formula for formula in result.formulas if formula.counters != (DURATION,)]
 
 

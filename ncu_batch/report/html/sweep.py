@@ -1,37 +1,33 @@
-"""The views of a sweep: its models side by side, then each by itself."""
+"""The page of a sweep: its models side by side, then a view for each."""
 
 from collections.abc import Iterator, Sequence
 
-from ncu_batch.comparison.verdicts import amount, worst
+from ncu_batch.comparison.verdicts import worst
 from ncu_batch.model.words import counted
 from ncu_batch.report.comparison.wording import verdict_words
 from ncu_batch.report.html import blocks
 from ncu_batch.report.html.blocks import Block, notice, notices, numbers, section, table, texts
-from ncu_batch.report.html.comparison import spread_table
+from ncu_batch.report.html.comparison import flops_by_type, spread_table, totals_column
+from ncu_batch.report.html.document import document
 from ncu_batch.report.html.roofline import model_roofline
 from ncu_batch.report.html.run import MOST_LAUNCHES, run_view
 from ncu_batch.report.sweep.models import Model, coverage, sweep_metrics, sweep_sizes, worst_state
-from ncu_batch.report.tensor_cores import TENSOR_FLOPS
 
 
-def sweep_views(title: str, models: Sequence[Model]) -> list[Block]:
+def sweep_page(title: str, models: Sequence[Model]) -> str:
     results = {model.name: model.shown.result for model in models if model.shown.result}
-    limits = _shared_out([len(result.table.launches) for result in results.values()], MOST_LAUNCHES)
-    listed = dict(zip(results, limits, strict=True))
+    # Small models list all their launches, and the large ones share the room that is left.
+    listed: dict[str, int] = {}
+    for size, name in sorted((len(result.table.launches), name) for name, result in results.items()):
+        listed[name] = min(size, (MOST_LAUNCHES - sum(listed.values())) // (len(results) - len(listed)))
     links = {name: place for place, name in enumerate(results, 1)}
     metrics = sweep_metrics(models)
-
-    by_type = [
-        (model.name, total.by_type, not model.shown.settled(TENSOR_FLOPS))
-        for model in models
-        if (total := model.shown.total(TENSOR_FLOPS))
-    ]
     sections = [
         section("Missing, and why", notices(_missing(models))),
         section(
             "Models", _side_by_side(models, metrics, links), hint="A model's name leads to its kernels and modules."
         ),
-        section("Tensor FLOPs by type", blocks.stacks(by_type, "flop")),
+        flops_by_type([(model.name, model.shown) for model in models]),
         model_roofline({m.name: m.shown.result for m in models if m.shown.result and m.shown.trusted}),
         section("Spread over repeats", _spread(models, metrics)),
     ]
@@ -45,16 +41,7 @@ def sweep_views(title: str, models: Sequence[Model]) -> list[Block]:
             hint = f"The rest of this view is of repeat {model.chosen + 1}."
             repeats = section("Repeats", _spread([model], metrics), hint=hint)
             views.append(run_view(result, listed[model.name], model.name, [repeats]))
-    return views
-
-
-def _shared_out(sizes: list[int], room: int) -> list[int]:
-    """Small models are listed whole, and the large ones share what is left."""
-    limits = list(sizes)
-    for done, place in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
-        limits[place] = min(sizes[place], room // (len(sizes) - done))
-        room -= limits[place]
-    return limits
+    return document(views)
 
 
 def _missing(models: Sequence[Model]) -> Iterator[Block]:
@@ -71,17 +58,13 @@ def _missing(models: Sequence[Model]) -> Iterator[Block]:
 
 def _side_by_side(models: Sequence[Model], metrics: list[str], links: dict[str, int]) -> Block | None:
     columns = [texts("model", [m.name for m in models]), texts("state", [m.state for m in models], "badge")]
-    for place, name in enumerate(metrics):
-        totals = [model.shown.total(name) for model in models]
-        unit = next(total.unit for total in totals if total)
-        values = [total.value if total else None for total in totals]
-        bounds = [value is not None and not m.shown.settled(name) for m, value in zip(models, values, strict=True)]
-        columns.append(numbers(name, map(amount, totals), unit, bounds=bounds, bar=not place))
-        if place:
-            continue
+    figures = [totals_column(name, [model.shown for model in models], bar=name == metrics[0]) for name in metrics]
+    for first in figures[:1]:
+        columns.append(first)
+        values = [total.value if (total := model.shown.total(metrics[0])) else None for model in models]
         for what in sweep_sizes(models):
             each = [model.per(value, what) for model, value in zip(models, values, strict=True)]
-            columns.append(numbers(f"per {what}", each, unit, bounds=bounds, absent=""))
+            columns.append(numbers(f"per {what}", each, first["unit"], bounds=first["bounds"], absent=""))
         if any(model.analytic for model in models):
             columns.append(numbers("analytic", [model.analytic for model in models], "flop", absent=""))
     shares = [[coverage(model.shown.total(name)) for name in metrics] for model in models]
@@ -89,6 +72,7 @@ def _side_by_side(models: Sequence[Model], metrics: list[str], links: dict[str, 
     agreed = [[found.verdict for name in metrics if (found := model.agreement(name))] for model in models]
     return table(
         *columns,
+        *figures[1:],
         numbers("launches", [model.shown.result.launches if model.shown.result else None for model in models]),
         numbers("coverage", [share and int(share * 1000) / 10 for share in least], "%", absent=""),
         texts("repeats", [verdict_words(worst(verdicts)) if verdicts else "" for verdicts in agreed], "badge"),

@@ -19,25 +19,25 @@ def test_equal_runs_have_nothing_to_explain():
 def test_an_extra_launch_among_many_of_its_kernel_is_named(value, grid):
     same = [launch("gemm", 100)] * 500
     longer = [*same[:217], launch("gemm", value, grid), *same[217:]]
-    causes, parting = explained(same, longer)
+    causes, divergence = explained(same, longer)
     assert causes == {"counts": (value, 0, 1)}
-    assert (parting.cause, indices(parting), parting.alike) == (Cause.COUNTS, (None, 217), None)
-    causes, parting = explained(longer, same)
-    assert (causes, indices(parting)) == ({"counts": (-value, 1, 0)}, (217, None))
+    assert (divergence.cause, indices(divergence), divergence.alike) == (Cause.COUNTS, (None, 217), None)
+    causes, divergence = explained(longer, same)
+    assert (causes, indices(divergence)) == ({"counts": (-value, 1, 0)}, (217, None))
 
 
 def test_an_extra_launch_that_equals_its_neighbours_is_said_to_be_any_of_them():
     def program(middle):
         return [launch("fill"), *[launch("gemm", 100)] * middle, launch("sum")]
 
-    causes, parting = explained(program(5), program(6))
-    assert (causes, parting.alike) == ({"counts": (100, 0, 1)}, (1, 6))
+    causes, divergence = explained(program(5), program(6))
+    assert (causes, divergence.alike) == ({"counts": (100, 0, 1)}, (1, 6))
 
 
 def test_labels_tell_an_extra_launch_from_equal_neighbours():
     same = [launch("gemm", 100, module="dense")] * 9
-    _, parting = explained(same, [*same[:4], launch("gemm", 100, module="expert"), *same[4:]])
-    assert (indices(parting), parting.alike, parting.launches[1]["module"]) == ((None, 4), None, "expert")
+    _, divergence = explained(same, [*same[:4], launch("gemm", 100, module="expert"), *same[4:]])
+    assert (indices(divergence), divergence.alike, divergence.launches[1]["module"]) == ((None, 4), None, "expert")
 
 
 def test_every_cause_at_once():
@@ -47,7 +47,7 @@ def test_every_cause_at_once():
     after[18] = launch("gemm", 101, 2)
     after[22] = launch("gemm", None, 2)
     after.insert(30, launch("gemm", 5000, 4))
-    causes, parting = explained(before, after)
+    causes, divergence = explained(before, after)
     assert causes == {
         "kernels": (-10, 1, 2),
         "counts": (5000, 0, 1),
@@ -55,7 +55,7 @@ def test_every_cause_at_once():
         "values": (1, 1, 1),
         "missing": (-100, 1, 1),
     }
-    assert (parting.cause, indices(parting)) == (Cause.KERNELS, (5, 5))
+    assert (divergence.cause, indices(divergence)) == (Cause.KERNELS, (5, 5))
 
 
 def test_a_kernel_in_the_place_of_another_is_a_choice_though_both_runs_have_both():
@@ -68,8 +68,8 @@ def test_changed_values_among_equal_launches_are_no_change_of_count():
     before, after = [launch("gemm", 100)] * 30, [launch("gemm", 100)] * 30
     after[4] = after[11] = launch("gemm", 150)
     after.insert(20, launch("copy"))
-    causes, parting = explained(before, after)
-    assert (causes, indices(parting)) == ({"counts": (0, 0, 1), "values": (100, 2, 2)}, (4, 4))
+    causes, divergence = explained(before, after)
+    assert (causes, indices(divergence)) == ({"counts": (0, 0, 1), "values": (100, 2, 2)}, (4, 4))
 
 
 def test_operand_shapes_tell_shapes_where_a_persistent_kernel_keeps_its_grid():
@@ -112,14 +112,14 @@ def test_a_summary_is_compared_kernel_by_kernel():
 def test_time_has_causes_but_does_not_make_runs_part():
     slower = [each | {"duration": 1100} for each in STEP]
     found = difference(result(STEP, (FLOPS, TIME)), result(slower, (FLOPS, TIME)), ["tensor_flops", "time"])
-    assert [(share.cause, share.difference) for share in found.splits["time"].shares] == [(Cause.VALUES, 400)]
-    assert found.parting is None
+    assert [(share.cause, share.difference) for share in found.splits["time"].causes] == [(Cause.VALUES, 400)]
+    assert found.divergence is None
 
 
 def test_more_edits_than_the_search_follows_still_add_up_and_name_the_first():
     steps = 4 * edits.LIMIT
-    causes, parting = explained(STEP * steps, [*STEP, launch("gemm", 3, 2)] * steps)
-    assert (causes, indices(parting)) == ({"counts": (3 * steps, 0, steps)}, (None, 4))
+    causes, divergence = explained(STEP * steps, [*STEP, launch("gemm", 3, 2)] * steps)
+    assert (causes, indices(divergence)) == ({"counts": (3 * steps, 0, steps)}, (None, 4))
 
 
 def test_two_extra_launches_in_a_million():
@@ -130,8 +130,8 @@ def test_two_extra_launches_in_a_million():
         kernel = pd.Categorical.from_codes(np.zeros(len(values), int), ["gemm"])
         return result(pd.DataFrame({"kernel": kernel, "name": kernel, "duration": 1, "value": values}))
 
-    causes, parting = explained(run(values), run(longer))
-    assert (causes, indices(parting)) == ({"counts": (110, 0, 2)}, (None, 300_000))
+    causes, divergence = explained(run(values), run(longer))
+    assert (causes, indices(divergence)) == ({"counts": (110, 0, 2)}, (None, 300_000))
 
 
 @st.composite
@@ -161,10 +161,10 @@ def test_causes_add_up_exactly(a, b):
     if before is None or after is None:
         assert split is None
         return
-    assert all(type(share.difference) is int for share in split.shares)
-    assert sum(share.difference for share in split.shares) == split.difference == after - before
+    assert all(type(share.difference) is int for share in split.causes)
+    assert sum(share.difference for share in split.causes) == split.difference == after - before
     if a.totals["tensor_flops"].complete and b.totals["tensor_flops"].complete:
-        assert Cause.MISSING not in [share.cause for share in split.shares]
+        assert Cause.MISSING not in [share.cause for share in split.causes]
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)

@@ -1,8 +1,8 @@
 from dataclasses import replace
 
 import pytest
-
 from compare.made import FLOPS, TIME, launch, result
+
 from ncu_batch.comparison import Member, compare, exit_code
 from ncu_batch.model.formula import DURATION, Formula, Term
 from ncu_batch.report.comparison.text import comparison_text
