@@ -1,19 +1,21 @@
-"""Which launch of one result answers to which of another.
+"""Pairs the launches of one result with those of another.
 
-Rows are gathered into *units*: two launches that answer to each other, or one that nothing answers to. Where a file
-gives only a row a kernel, a unit is all launches of one kernel and shape. Every row is in exactly one unit, which is
-why the differences of the units add up to the difference of the totals.
+Rows are grouped into *units*: two paired launches, or one launch with no partner. If a file has only a row for each
+kernel, a unit is all launches of one kernel and shape. Every row is in exactly one unit, so the differences of the
+units add up to the difference of the totals.
 """
 
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
-from ncu_batch.comparison.edits import Matches, matches
 from ncu_batch.comparison.keys import Keys, combined
 from ncu_batch.model.launch import Indices, Mask, occurrence
 from ncu_batch.totals.table import LaunchTable
+
+MOST_EDITS = 256  # to align two sequences; the search takes longer the more it may use
 
 
 class Cause(IntEnum):
@@ -28,7 +30,7 @@ class Cause(IntEnum):
 @dataclass(frozen=True, eq=False)
 class Pairing:
     units: tuple[Indices, Indices]  # for each side, each row's unit
-    cause: Indices  # for each unit, what a difference within it is put down to
+    cause: Indices  # for each unit, the cause of any difference in it
     ordered: bool  # the rows are single launches, in order
 
     @property
@@ -37,21 +39,19 @@ class Pairing:
 
 
 def pair(a: LaunchTable, b: LaunchTable, keys: Keys) -> Pairing:
-    split = len(a.launches)
-    second = np.arange(len(keys.kernel)) >= split
-    counts = np.concatenate([a.counts, b.counts])
+    second, counts = keys.second, np.concatenate([a.counts, b.counts])
     ordered = bool((counts <= 1).all())
     unit, cause = _launch_units(keys, second) if ordered else _kernel_units(keys, second, counts)
     launches = [np.bincount(unit[side], counts[side], len(cause)) for side in (~second, second)]
-    unanswered = (cause == Cause.COUNTS) | (cause == Cause.KERNELS)
-    for ledger, own, other in zip((a, b), launches, launches[::-1], strict=True):
-        # What the other side has more of may be among the launches that this side does not list.
-        if ledger.lacks_rows:
-            cause[unanswered & (own < other)] = Cause.MISSING
-        if (ledger.counts == 0).any():
-            cause[unanswered & (own < other)] = Cause.RANGE
+    unpaired = (cause == Cause.COUNTS) | (cause == Cause.KERNELS)
+    for table, own, other in zip((a, b), launches, launches[::-1], strict=True):
+        # The other side's extra launches may be among those that this side does not list.
+        if table.lacks_rows:
+            cause[unpaired & (own < other)] = Cause.MISSING
+        if (table.counts == 0).any():
+            cause[unpaired & (own < other)] = Cause.RANGE
     cause[unit[counts == 0]] = Cause.RANGE
-    return Pairing((unit[:split], unit[split:]), cause, ordered)
+    return Pairing((unit[~second], unit[second]), cause, ordered)
 
 
 def _launch_units(keys: Keys, second: Mask) -> tuple[Indices, Indices]:
@@ -69,60 +69,69 @@ def _launch_units(keys: Keys, second: Mask) -> tuple[Indices, Indices]:
 
 
 def _partners(keys: Keys, rows: tuple[Indices, Indices]) -> Indices:
-    """For each row, the row that answers to it, or -1.
+    """Returns each row's partner, or -1.
 
-    The finest key finds an extra launch among its likes; a coarser one copes where many values differ. Of those under
-    which the sides are nearly equal, the one that leaves the fewest launches alone wins.
+    The finest key finds an extra launch among similar ones, and a coarser key copes where many values differ. Of the
+    keys under which the sides can be aligned, the one that leaves the fewest launches without a partner wins.
     """
     a, b = rows
     shape = combined(keys.lane, keys.shape)
     if np.array_equal(shape[a], shape[b]):
-        return _around(keys, rows, a, b)
+        return _complete_pairs(keys, rows, a, b)
     size = int(keys.kernel.max()) + 2
     unavoidable = np.abs(np.subtract(*(np.bincount(keys.kernel[side] + 1, minlength=size) for side in rows))).sum()
-    tried: dict[int, Matches] = {}  # by the number of kinds that a key tells apart: keys with as many are the same
+    # Keys that tell apart equally many kinds of launch are the same key.
+    by_lane = [combined(keys.lane, key) for key in (keys.label, keys.work, keys.shape, keys.kernel)]
     candidates = []
-    for key in (keys.label, keys.work, keys.shape, keys.kernel):
-        key = combined(keys.lane, key)
-        if (kinds := int(np.count_nonzero(np.bincount(key + 1)))) in tried:
-            continue
-        tried[kinds] = found = matches(key[a], key[b])
-        if found.whole:
-            candidates.append(_around(keys, rows, a[found.a], b[found.b]))
+    for key in {np.count_nonzero(np.bincount(key + 1)): key for key in by_lane}.values():
+        if found := aligned(key[a], key[b]):
+            candidates.append(_complete_pairs(keys, rows, a[found[0]], b[found[1]]))
             if (candidates[-1] < 0).sum() == unavoidable:
                 break
     if candidates:
         return min(candidates, key=lambda partner: int((partner < 0).sum()))
-    finest = next(iter(tried.values()))
-    return _around(keys, rows, a[finest.a], b[finest.b])
+    from_a, from_b = _aligned_ends(by_lane[0][a], by_lane[0][b])
+    return _complete_pairs(keys, rows, a[from_a], b[from_b])
 
 
-def _around(keys: Keys, rows: tuple[Indices, Indices], a: Indices, b: Indices) -> Indices:
-    """The partners, given some that are alike and in the same order."""
+def aligned(a: Indices, b: Indices) -> tuple[Indices, Indices] | None:
+    """Returns the positions of the items that the fewest edits leave alone, or None if that takes too many edits.
+
+    A substitution is one edit. Otherwise a changed launch among equal ones would read as one more and one fewer.
+    """
+    one, other = a.tolist(), b.tolist()
+    if (edits := Levenshtein.distance(one, other, score_cutoff=MOST_EDITS)) > MOST_EDITS:
+        return None
+    blocks = Levenshtein.editops(one, other, score_hint=edits).as_matching_blocks()
+    from_a, from_b = (np.concatenate([np.arange(each.size) + each[side] for each in blocks]) for side in (0, 1))
+    return from_a, from_b
+
+
+def _aligned_ends(a: Indices, b: Indices) -> tuple[Indices, Indices]:
+    """Returns the positions of the items that both sequences begin with or end with."""
+    size = min(len(a), len(b))
+    head = np.flatnonzero(np.logical_and.accumulate(a[:size] == b[:size]))
+    tail = np.flatnonzero(np.logical_and.accumulate(a[::-1][: size - len(head)] == b[::-1][: size - len(head)]))
+    return np.concatenate([head, len(a) - 1 - tail]), np.concatenate([head, len(b) - 1 - tail])
+
+
+def _complete_pairs(keys: Keys, rows: tuple[Indices, Indices], a: Indices, b: Indices) -> Indices:
+    """Returns each row's partner: pairs rows `a` with rows `b`, then the remaining rows where they are alike."""
     partner = np.full(len(keys.lane), -1, dtype=np.int64)
-    _join(partner, a, b)
+    partner[a], partner[b] = b, a
     gap = combined(keys.lane, _gaps(partner, rows))
     # Threads and streams may reorder equal work; anything less alike has to be in the same place.
     for place, kind in ((keys.lane, keys.work), (gap, keys.shape), (gap, keys.kernel)):
-        left = [side[partner[side] < 0] for side in rows]
-        if all(map(len, left)):
-            _join(partner, *_in_turn(combined(place, kind), *left))
+        key, left = combined(place, kind), [side[partner[side] < 0] for side in rows]
+        # Pair the first launch of each key with the first, the second with the second.
+        one, other = ((key[side] + 1) * len(key) + occurrence(key[side]) for side in left)
+        _, from_a, from_b = np.intersect1d(one, other, assume_unique=True, return_indices=True)
+        partner[left[0][from_a]], partner[left[1][from_b]] = left[1][from_b], left[0][from_a]
     return partner
 
 
-def _join(partner: Indices, a: Indices, b: Indices) -> None:
-    partner[a], partner[b] = b, a
-
-
-def _in_turn(key: Indices, a: Indices, b: Indices) -> tuple[Indices, Indices]:
-    """The first of each key with the first, the second with the second."""
-    one, other = ((key[rows] + 1) * len(key) + occurrence(key[rows]) for rows in (a, b))
-    _, from_a, from_b = np.intersect1d(one, other, assume_unique=True, return_indices=True)
-    return a[from_a], b[from_b]
-
-
 def _gaps(partner: Indices, rows: tuple[Indices, Indices]) -> Indices:
-    """Names each row's place by the last pair before it, which both sides call by its row in the second."""
+    """Numbers each row by the last pair before it. A pair's number is its row in the second result."""
     gaps = np.zeros(len(partner), dtype=np.int64)
     for side, names in zip(rows, (partner[rows[0]], rows[1]), strict=True):
         last = np.maximum.accumulate(np.where(partner[side] >= 0, np.arange(len(side)), -1))
@@ -135,13 +144,13 @@ def _on_both_sides(key: Indices, second: Mask, among: Mask | np.bool_ = np.True_
 
 
 def _swapped(kernel: Indices, second: Mask) -> Mask:
-    """Kernels that one side alone has, if each side has some. An added kernel replaces nothing."""
+    """Marks the kernels that only one side has, if both sides have some. An added kernel replaces nothing."""
     own = ~_on_both_sides(kernel, second)
     return own & (own[second].any() and own[~second].any())
 
 
 def _kernel_units(keys: Keys, second: Mask, counts: Indices) -> tuple[Indices, Indices]:
-    """A summary's row cannot be taken apart, so where its count differs, all of its difference goes to the count."""
+    """Returns units and causes for summaries. If a row's count differs, that is the cause of all its difference."""
     same_shape = _on_both_sides(keys.shape, second)
     reshaped = ~same_shape & _on_both_sides(keys.kernel, second, ~same_shape)
     unit = np.unique(combined(keys.kernel, np.where(reshaped, -1, keys.shape)), return_inverse=True)[1]

@@ -1,12 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from compare.made import BF16, FLOPS, TF32, TIME, explained, indices, launch, result
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compare.made import BF16, FLOPS, TF32, TIME, explained, indices, launch, result
-from ncu_batch.comparison import difference, edits
-from ncu_batch.comparison.pairing import Cause
+from ncu_batch.comparison import difference
+from ncu_batch.comparison.pairing import MOST_EDITS, Cause, aligned
 
 STEP = [launch("norm"), launch("gemm", 100, 2), launch("gelu"), launch("gemm", 400, 8)]
 
@@ -117,7 +117,7 @@ def test_time_has_causes_but_does_not_make_runs_part():
 
 
 def test_more_edits_than_the_search_follows_still_add_up_and_name_the_first():
-    steps = 4 * edits.LIMIT
+    steps = 4 * MOST_EDITS
     causes, divergence = explained(STEP * steps, [*STEP, launch("gemm", 3, 2)] * steps)
     assert (causes, indices(divergence)) == ({"counts": (3 * steps, 0, steps)}, (None, 4))
 
@@ -176,7 +176,7 @@ def test_matches_need_the_fewest_edits(a, b):
         for j, other in enumerate(b):
             row.append(min(above[j] + (item != other), above[j + 1] + 1, row[j] + 1))
     a, b = np.array(a, dtype=np.int64), np.array(b, dtype=np.int64)
-    found = edits.matches(a, b)
-    gaps = [np.diff([-1, *places, len(side)]) - 1 for places, side in ((found.a, a), (found.b, b))]
-    assert found.whole and (a[found.a] == b[found.b]).all() and np.min(gaps) >= 0
+    found = aligned(a, b)
+    gaps = [np.diff([-1, *places, len(side)]) - 1 for places, side in ((found[0], a), (found[1], b))]
+    assert found and (a[found[0]] == b[found[1]]).all() and np.min(gaps) >= 0
     assert np.maximum(*gaps).sum() == row[-1]
