@@ -35,7 +35,7 @@ class Console:
                 sys.stderr.flush()
 
     def begin(self, number: int, plan: Plan, later: float, file: Path) -> None:
-        """`later` is the seconds that the attempts after this one are expected to take."""
+        """Announce an attempt. `later` is the seconds that the attempts after it are expected to take."""
         self._plan, self._later, self._file, self._first = plan, later, file, None
         self._began = self._printed = time.monotonic()
         self._written = 0.0

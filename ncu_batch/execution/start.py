@@ -1,5 +1,6 @@
-"""One profiler command, from its start until its last process is gone."""
+"""Runs the program, alone or under a profiler, and watches it until its last process is gone."""
 
+import codecs
 import json
 import marshal
 import os
@@ -18,11 +19,11 @@ from ncu_batch.execution.output import ProgramLog, reading_pipe
 from ncu_batch.execution.session import Session
 from ncu_batch.inject.deterministic import variables as deterministic_variables
 from ncu_batch.model.attempt import End, Plan
-from ncu_batch.process.tree import Tail, Tree
+from ncu_batch.process.tree import Tree
 from ncu_batch.store.folder import AttemptFolder
 
 ROOM_TO_GO_ON = 64 << 20  # enough to seal the attempt
-_LOOK_EVERY = 0.2
+_POLL_SECONDS = 0.2
 _INJECT = Path(inject.__file__).parent
 _DEFAULT_VARIABLES = {
     "PYTHONUNBUFFERED": "1",  # or a killed program's last words are lost
@@ -36,7 +37,7 @@ Verdict = tuple[End, str]
 
 @dataclass(frozen=True)
 class Look:
-    """What happened since the watchdog last looked."""
+    """What happened since the watchdog's last call."""
 
     seconds: float
     profiler_output: str
@@ -44,6 +45,8 @@ class Look:
 
 
 class Start(Tree):
+    """The process tree of one attempt, with the program's log and the limits that every engine shares."""
+
     def __init__(self, session: Session, folder: AttemptFolder) -> None:
         super().__init__()
         self.session, self.folder = session, folder
@@ -82,11 +85,12 @@ class Start(Tree):
         command = [*profiler, sys.executable, "-I", "-S", str(_INJECT / "launcher.py"), str(self.scratch)]
         self.folder.begin(plan, [*profiler, *request.command], socket.gethostname())
         environment = {**session.options.variables, **(profiler_variables or {})}
-        profiler_log, verdict = Tail(self.folder.profiler_log), None
-        with reading_pipe(self.scratch / "output", self._relay):
+        self.folder.profiler_log.touch()
+        with reading_pipe(self.scratch / "output", self._relay), self.folder.profiler_log.open("rb") as log:
+            profiler_log, verdict = codecs.getreader("utf-8")(log, "replace"), None
             began = looked = time.monotonic()
             self.start(command, request.cwd, environment, self.folder.profiler_log, self.folder.census, session.locks)
-            while not verdict and not self.wait(_LOOK_EVERY):
+            while not verdict and not self.wait(_POLL_SECONDS):
                 with self._relaying:  # while our stderr is blocked the program waits too, and that is no stall
                     now, printed, self._printed = time.monotonic(), self._printed, False
                 # A longer gap means that we were suspended, and most likely the program with us.
@@ -99,7 +103,7 @@ class Start(Tree):
             self.seconds = time.monotonic() - began
         self.log.add("", last=True)
         # A scheduler's SIGTERM, or a full disk, may have ended the program before we looked.
-        return verdict if self.exit_code == 0 else self._outside_cause() or verdict
+        return verdict if self.exit_code == 0 else self._interruption() or verdict
 
     def _relay(self, text: str) -> None:
         with self._relaying:
@@ -107,7 +111,7 @@ class Start(Tree):
             self.log.add(text)
             self.session.console.echo(text)
 
-    def _outside_cause(self) -> Verdict | None:
+    def _interruption(self) -> Verdict | None:
         if self.session.interrupt.is_set():
             return "interrupted", "stopped by a signal"
         if min(shutil.disk_usage(place).free for place in (self.folder.path, self.scratch)) < ROOM_TO_GO_ON:
@@ -120,7 +124,7 @@ class Start(Tree):
             return "interrupted", "the budget ran out"
         if timeout and seconds > timeout:
             return "stalled", f"still running after --attempt-timeout {timeout:g}s"
-        return self._outside_cause()
+        return self._interruption()
 
     def _write_launch_order(
         self, settings: Mapping[str, Any], profiler_variables: Mapping[str, str], program_variables: Mapping[str, str]
@@ -136,8 +140,8 @@ class Start(Tree):
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_INJECT / "site"), own.get("PYTHONPATH")]))
         if request.deterministic:
             variables |= deterministic_variables(own)
-        order = {"command": request.command, "before_each": request.before_each, "variables": variables}
-        (self.scratch / "launcher").write_bytes(marshal.dumps(order | {"program_variables": dict(program_variables)}))
+        order = (request.command, request.before_each, variables, dict(program_variables))
+        (self.scratch / "launcher").write_bytes(marshal.dumps(order))
 
 
 def how_it_ended(exit_code: int | None) -> str:

@@ -13,7 +13,7 @@ LAUNCH_FAILED = 126
 
 def main(scratch: str) -> None:
     with open(os.path.join(scratch, "launcher"), "rb") as file:
-        order = marshal.load(file)
+        command, before_each, variables, program_variables = marshal.load(file)
     with open(os.path.join(scratch, "starts"), "a") as file:
         file.write("{}\n".format(os.getpid()))
     # Apart from the profiler's output, so that it never lands in the middle of ncu's progress.
@@ -21,23 +21,23 @@ def main(scratch: str) -> None:
     os.dup2(output, 1)
     os.dup2(output, 2)
 
-    environment = {name: value for name, value in {**os.environ, **order["variables"]}.items() if value is not None}
-    if order["before_each"]:
+    environment = {name: value for name, value in {**os.environ, **variables}.items() if value is not None}
+    if before_each:
         import subprocess
 
         # Without the profiler's hooks, since resetting the program's state is no part of its work.
         hooks = ("LD_PRELOAD", "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH", "NCU_BATCH_INJECT")
         plain = {name: value for name, value in environment.items() if name not in hooks}
-        status = subprocess.call(order["before_each"], shell=True, env=plain)
+        status = subprocess.call(before_each, shell=True, env=plain)
         if status:
             _fail("--before-each ended with status {}".format(status))
-    environment.update(order["program_variables"])
+    environment.update(program_variables)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the program would inherit that
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(order["command"][0], order["command"], environment)
+        os.execvpe(command[0], command, environment)
     except OSError as error:
-        _fail("cannot run {}: {}".format(order["command"][0], error.strerror))
+        _fail("cannot run {}: {}".format(command[0], error.strerror))
 
 
 def _fail(reason: str) -> None:

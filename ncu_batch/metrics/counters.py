@@ -15,13 +15,13 @@ def is_additive(counter: str) -> bool:
 
 
 def is_exact(counter: str) -> bool:
-    """Whether equal work always reads the same. Time, traffic and all-instruction counts (spin waits) do not."""
+    """True if equal work always reads the same. Time, traffic and all-instruction counts (spin waits) do not."""
     pattern = r"ops_path_tensor|inst_executed_pipe_tensor|sass_thread_inst_executed_op_[fdh](add|mul|fma)"
     return is_additive(counter) and re.search(pattern, counter) is not None
 
 
 def unit_of(counter: str) -> str:
-    """The base unit. A report file stores none."""
+    """Return a metric's base unit, from its name: a report file stores none."""
     base, _, suffix = counter.partition(".")
     if "pct" in suffix:
         return "%"
@@ -52,7 +52,7 @@ class TensorPath:
 
 @cache
 def tensor_path(counter: str) -> TensorPath | None:
-    """For a counter of tensor operations, which ones. Only these counters can be proven zero from code."""
+    """Return the tensor work that a counter counts, if any. Only these counters can be proven zero from code."""
     kind = r"(?:b?fp?|tf|int)\d+"
     match = re.fullmatch(
         rf"{TENSOR_OPS}(?:op_([a-z]+)_)?src_({kind}(?:_{kind})*)(?:_dst_({kind}))?(?:_sparsity_(?:on|off))?\.sum",

@@ -22,7 +22,7 @@ _UNLISTED = ("launch__", "device__", "sass__", "profiler__")
 
 
 def named(name: str, chip: Chip) -> Formula:
-    """One of `NAMED`, on this chip."""
+    """Return the formula of one of `NAMED` on this chip."""
     if name == "tensor_flops":
         return Formula(name, "flop", _tensor_terms(chip, chip.floating))
     if name == "tensor_int_ops":
@@ -38,12 +38,12 @@ def named(name: str, chip: Chip) -> Formula:
 
 
 def plain(counter: str, unit: str | None = None) -> Formula:
-    """One of ncu's own metrics."""
+    """Return the formula of one of ncu's own metrics."""
     return Formula(counter, unit_of(counter) if unit is None else unit, (Term(counter),), is_additive(counter))
 
 
 def number_type(counter: str) -> str:
-    """The source type of a tensor counter, such as `bf16`, or `fp4_fp6` where the chip counts two together."""
+    """Return the source type of a tensor counter, such as `bf16`, or `fp4_fp6` where the chip counts two together."""
     path = tensor_path(counter)
     assert path is not None
     # Turing's counter is named for types that Turing cannot compute.
@@ -66,7 +66,7 @@ def _cuda_core_terms(chip: Chip) -> tuple[Term, ...]:
 
 
 def resolve(name: str, chip: Chip, offered: Collection[str]) -> Formula:
-    """The formula for a metric, given the base names that this ncu offers for this chip."""
+    """Return the formula for a metric, given the base names that this ncu offers for this chip."""
     if name not in NAMED:
         return _resolve_plain(name, chip, offered)
     formula = named(name, chip)
@@ -83,16 +83,16 @@ def resolve(name: str, chip: Chip, offered: Collection[str]) -> Formula:
             f"{name} needs {lacking[0]}, which this ncu does not offer on {chip.name}."
             + (advice if name.startswith("tensor") else " `ncu --query-metrics` lists what it offers.")
         )
-    if name.startswith("tensor") and (strangers := uncovered(chip, offered)):
+    if name.startswith("tensor") and (unknown := uncovered(chip, offered)):
         raise BadInput(
-            f"This ncu counts tensor work under {strangers[0]}, which ncu-batch does not know on {chip.name}, so "
+            f"This ncu counts tensor work under {unknown[0]}, which ncu-batch does not know on {chip.name}, so "
             f"{name} could come out too low. Ask for the counters by name with -m, or use an older ncu with --ncu."
         )
     return formula
 
 
 def uncovered(chip: Chip, offered: Collection[str]) -> list[str]:
-    """Tensor counters on offer that are none of the chip's and no part of one."""
+    """Return the offered tensor counters whose work the chip's formulas would leave out."""
     ours = tuple(f"{TENSOR_OPS}{ending}" for ending in chip.floating + chip.integer)
     children = tuple(f"{base}_{word}" for base in ours for word in ("dst", "sparsity", "realtime"))
     sources = (base for base in offered if base.startswith(f"{TENSOR_OPS}src_"))

@@ -17,7 +17,7 @@ _SOURCES = {
 
 
 def is_matrix(opcode: str) -> bool:
-    """`HFMA2.MMA` runs on the tensor pipe but is no matrix product, hence "before the first dot"."""
+    """True for a matrix instruction. `HFMA2.MMA` runs on the tensor pipe but is none, so modifiers do not count."""
     return "MMA" in opcode.partition(".")[0]
 
 

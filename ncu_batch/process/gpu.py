@@ -67,7 +67,7 @@ def _query(*fields: str) -> list[list[str]]:
 
 
 def visible_gpus(environment: Mapping[str, str]) -> list[Gpu]:
-    """The GPUs that a program with this environment can use, the default one first."""
+    """Return the GPUs that a program with this environment can use, the default one first."""
     rows = _query("index", "uuid", "name", "compute_cap", "driver_version", "clocks.max.sm")
     gpus = [
         Gpu(index, uuid, name, capability, driver, int(clock) if clock.isdigit() else None)
@@ -121,18 +121,14 @@ def is_working(gpus: list[Gpu]) -> bool:
 
 
 def memory_in_use(gpus: list[Gpu]) -> float:
-    """In GiB."""
+    """Return the GiB in use on the fullest of these GPUs."""
     return max(_readings(gpus, "memory.used"), default=0.0) / 1024
 
 
 def wait_until_answering(gpus: list[Gpu], seconds: float = RECOVERY_SECONDS) -> None:
-    """After a kill the driver needs a moment to clean up; a GPU that fell off the bus never answers."""
-    for trial in tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(NoGpu),
-        wait=tenacity.wait_exponential(0.25, max=10),
-        stop=tenacity.stop_after_delay(seconds),
-        reraise=True,
-    ):
+    """Wait for the driver to clean up after a kill. Raise NoGpu if a GPU stays away, as when it fell off the bus."""
+    retry, wait = tenacity.retry_if_exception_type(NoGpu), tenacity.wait_exponential(0.25, max=10)
+    for trial in tenacity.Retrying(retry=retry, wait=wait, stop=tenacity.stop_after_delay(seconds), reraise=True):
         with trial:
             states = {row[0]: row[1] for row in _query("uuid", "memory.used")}
             for gpu in gpus:
@@ -141,7 +137,7 @@ def wait_until_answering(gpus: list[Gpu], seconds: float = RECOVERY_SECONDS) -> 
 
 
 def credentials() -> list[str]:
-    """What the driver's verdict on reading counters depends on: who we are, and the settings it was loaded with."""
+    """Return what decides whether the driver lets us read counters: our user, our privileges and this boot."""
     found = [str(os.geteuid())]
     for path in ("/proc/sys/kernel/random/boot_id", "/proc/self/uid_map", "/proc/self/status"):
         with suppress(OSError):
@@ -151,7 +147,7 @@ def credentials() -> list[str]:
 
 
 def counters_surely_open() -> bool:
-    """Whether the driver's setting, or our privileges, let us read counters. False means: try it and see."""
+    """True if the driver's setting or our privileges let us read counters. False means that only a trial can tell."""
     try:
         if re.search(r"RmProfilingAdminOnly: 0", Path("/proc/driver/nvidia/params").read_text()):
             return True

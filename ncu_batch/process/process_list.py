@@ -1,7 +1,4 @@
-"""Who belongs to a process tree, written down as they appear, so that it outlives whoever watched.
-
-It serves two ends: a name for each process that survives a restart, and ending leftovers by their id.
-"""
+"""Records the processes of a tree on disk, to name them alike at every start, and so that a later run can end them."""
 
 import json
 import os
@@ -23,14 +20,6 @@ class Member:
     parent: int
     label: str = ""
 
-    def alive(self) -> psutil.Process | None:
-        """None also when the id now belongs to another process."""
-        with suppress(psutil.Error):
-            process = psutil.Process(self.pid)
-            if abs(process.create_time() - self.born) < 0.02 and process.status() != psutil.STATUS_ZOMBIE:
-                return process
-        return None
-
 
 class ProcessList:
     """The descendants of this process. Only new ids are examined, which keeps it cheap on a busy host."""
@@ -38,14 +27,14 @@ class ProcessList:
     def __init__(self, file: str) -> None:
         self.members: dict[int, Member] = {}
         self._file = file
-        self._strangers: set[int] = set()
+        self._unrelated: set[int] = set()
         self._commands: dict[int, list[str]] = {}
 
     def update(self) -> None:
         present = set(psutil.pids())
-        self._strangers &= present
+        self._unrelated &= present
         self.members = {pid: member for pid, member in self.members.items() if pid in present}
-        for pid in sorted(present - self._strangers - set(self.members)):
+        for pid in sorted(present - self._unrelated - set(self.members)):
             self._examine(pid)
         for member in list(self.members.values()):
             with suppress(psutil.Error):
@@ -55,7 +44,7 @@ class ProcessList:
                     self._record(replace(member, label=_label(command, process.environ())))
 
     def descendants(self, roots: Collection[int]) -> list[Member]:
-        """The roots, and all that they started, also where a parent has since died."""
+        """Return the roots and all that they started, also where a parent has since died."""
         found = set(roots)
         for member in sorted(self.members.values(), key=lambda member: (member.born, member.pid)):
             if member.parent in found:
@@ -63,7 +52,7 @@ class ProcessList:
         return [member for pid, member in self.members.items() if pid in found]
 
     def _examine(self, pid: int) -> bool:
-        if pid not in self.members and pid not in self._strangers:
+        if pid not in self.members and pid not in self._unrelated:
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
                 parent = process.ppid()
@@ -71,7 +60,7 @@ class ProcessList:
                     self._commands.pop(pid, None)
                     self._record(Member(pid, process.create_time(), parent))
                 elif process.ppid() == parent:  # if not, it was orphaned just now, perhaps to us
-                    self._strangers.add(pid)
+                    self._unrelated.add(pid)
         return pid in self.members
 
     def _record(self, member: Member) -> None:
@@ -103,7 +92,7 @@ def read_members(file: Path) -> dict[int, Member]:
 
 
 def stable_names(members: dict[int, Member], pids: Collection[int]) -> dict[int, str]:
-    """Names for the processes that used CUDA: rank or command, then place in the tree among those alike."""
+    """Name these processes by rank or command. Those of one name are numbered by their place in the tree."""
 
     def place(pid: int) -> list[tuple[float, int]]:
         lineage: list[tuple[float, int]] = []
@@ -121,7 +110,9 @@ def stable_names(members: dict[int, Member], pids: Collection[int]) -> dict[int,
 
 
 def end_members(members: Collection[Member]) -> None:
+    """Kill these processes, except where the id now belongs to another process."""
     for member in members:
-        if process := member.alive():
-            with suppress(psutil.Error):
+        with suppress(psutil.Error):
+            process = psutil.Process(member.pid)
+            if abs(process.create_time() - member.born) < 0.02:
                 process.kill()

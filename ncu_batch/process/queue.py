@@ -15,7 +15,7 @@ _FOLDER = "/tmp"
 
 @contextmanager
 def turn_on(gpus: list[Gpu], while_waiting: Callable[[], None]) -> Iterator[list[int]]:
-    """Hold these GPUs, and give the locks' descriptors. `while_waiting` may raise to give up."""
+    """Wait for these GPUs, lock them, and yield the locks' descriptors. `while_waiting` may raise to give up."""
     with ExitStack() as stack:
         locks = []
         for uuid in sorted(gpu.uuid for gpu in gpus):  # one order for all, or two runs could deadlock

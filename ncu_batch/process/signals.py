@@ -1,4 +1,4 @@
-"""Ctrl-C, a closed terminal and a scheduler's SIGTERM, as a flag: the attempt is then saved before we leave."""
+"""Turns Ctrl-C, a closed terminal and a scheduler's SIGTERM into a flag, so that the attempt is saved first."""
 
 import signal
 import threading
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def interruptions() -> Iterator[threading.Event]:
-    """A second Ctrl-C leaves at once. The guardian cleans up, and `resume` salvages the attempt."""
+    """Yield the flag. A second Ctrl-C leaves at once: the guardian cleans up, and `resume` saves the attempt."""
     flag = threading.Event()
 
     def handle(number: int, _: object) -> None:
@@ -19,8 +19,8 @@ def interruptions() -> Iterator[threading.Event]:
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     on_main_thread = threading.current_thread() is threading.main_thread()
     # nohup ignores SIGHUP on purpose.
-    heeded = [n for n in numbers if on_main_thread and (n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN)]
-    before = {number: signal.signal(number, handle) for number in heeded}
+    caught = [n for n in numbers if on_main_thread and (n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN)]
+    before = {number: signal.signal(number, handle) for number in caught}
     try:
         yield flag
     finally:

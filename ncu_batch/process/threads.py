@@ -1,7 +1,4 @@
-"""Keeping NumPy's threads out of our own processes.
-
-OpenBLAS starts a thread for each core, and each spins for a tenth of a second. We multiply no matrices.
-"""
+"""Keeps NumPy's threads out of our processes: OpenBLAS starts one for each core, and each spins for 0.1 s."""
 
 import importlib
 import os
@@ -11,13 +8,11 @@ ONE_THREAD = {_THREADS: "1"}
 
 
 def import_numpy_alone() -> None:
-    """The variable is put back, or the measured program would inherit it."""
-    before = os.environ.get(_THREADS)
+    """Import NumPy with one thread. The variable is put back, or the measured program would inherit it."""
+    before = {_THREADS: os.environ[_THREADS]} if _THREADS in os.environ else {}
     os.environ.update(ONE_THREAD)
     try:
         importlib.import_module("numpy")
     finally:
-        if before is None:
-            del os.environ[_THREADS]
-        else:
-            os.environ[_THREADS] = before
+        del os.environ[_THREADS]
+        os.environ.update(before)

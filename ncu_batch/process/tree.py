@@ -1,6 +1,5 @@
-"""A profiler's process tree, as ncu-batch holds it: through a guardian."""
+"""Starts, waits for and stops a command's process tree, through a guardian process."""
 
-import codecs
 import marshal
 import os
 import select
@@ -20,11 +19,11 @@ _GUARDIAN = "import sys; sys.path[:] = sys.argv[2:]; from ncu_batch.process.guar
 
 
 class Tree:
-    """Use it in a `with`. `scratch` is private to this user, and goes when the block or this process ends."""
+    """A process tree, for use in a `with`. Its private `scratch` folder goes when the block or this process ends."""
 
     def __init__(self) -> None:
         self.scratch, self._in_use = make_scratch()
-        self.ended = False
+        self._ended = False
         self.exit_code: int | None = None
         self._guardian: subprocess.Popen[bytes] | None = None
 
@@ -32,11 +31,11 @@ class Tree:
         return self
 
     def start(
-        self, command: Sequence[str], cwd: str, env: Mapping[str, str], log: Path, census: Path, locks: Sequence[int]
+        self, command: Sequence[str], cwd: str, env: Mapping[str, str], log: Path, list_file: Path, locks: Sequence[int]
     ) -> None:
-        """The guardian inherits `locks`, so they are held until the last process is gone."""
-        self._census = census
-        order = (list(command), cwd, str(log.absolute()), str(census.absolute()))
+        """Start the command. The guardian inherits `locks`, so they are held until the last process is gone."""
+        self._list_file = list_file
+        order = (list(command), cwd, str(log.absolute()), str(list_file.absolute()))
         (self.scratch / "guardian").write_bytes(marshal.dumps(order))
         paths = [str(Path(__file__).parents[2]), *(os.path.abspath(path) for path in sys.path if path)]
         self._guardian = subprocess.Popen(
@@ -53,13 +52,13 @@ class Tree:
         """Return True as soon as the whole tree is gone, or False after this long."""
         assert self._guardian and self._guardian.stdout
         self._guardian.send_signal(signal.SIGCONT)  # a guardian that someone has stopped would never answer
-        if not self.ended and select.select([self._guardian.stdout], [], [], seconds)[0]:
-            self.ended = True
+        if not self._ended and select.select([self._guardian.stdout], [], [], seconds)[0]:
+            self._ended = True
             try:
                 self.exit_code = int(self._guardian.stdout.read())
             except ValueError:  # the guardian itself was killed
-                end_members(read_members(self._census).values())
-        return self.ended
+                end_members(read_members(self._list_file).values())
+        return self._ended
 
     def stop(self) -> None:
         assert self._guardian and self._guardian.stdin
@@ -75,22 +74,3 @@ class Tree:
                 self.stop()
                 stack.callback(self._guardian.kill)  # all that it has left to do is the next line
             shutil.rmtree(self.scratch, ignore_errors=True)
-
-
-class Tail:
-    """What has been added to a file since the last look."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._offset = 0
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-
-    def read(self) -> str:
-        try:
-            with self._path.open("rb") as file:
-                file.seek(self._offset)
-                data = file.read(8 << 20)
-        except FileNotFoundError:
-            return ""
-        self._offset += len(data)
-        return self._decoder.decode(data)
