@@ -80,6 +80,7 @@ def torch_columns(
 
     # Backward's launches belong where their node was made, unless a checkpoint is running the module again.
     in_node = pick(operators.node, ranges) >= 0
+    recomputed = np.where(in_node & (path != ""), "yes", "").astype(object)
     origin = np.where(path == "", pick(origins, ranges), -1)
     borrowed = origin >= 0
     made = operators.starts[origin[borrowed]]
@@ -116,6 +117,7 @@ def torch_columns(
         "op": op,
         "shapes": operators.shapes(operator),
         "phase": phase,
+        "recomputed": recomputed,
         "line": marks.lines(place),
         "step": marks.steps(moments),
         "analytic_flops": analytic_flops(

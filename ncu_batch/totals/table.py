@@ -10,7 +10,7 @@ import pandas as pd
 
 from ncu_batch.model.details import Details
 from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
-from ncu_batch.model.formula import Formula
+from ncu_batch.model.formula import Formula, Term
 from ncu_batch.model.launch import Floats, Indices, Mask
 
 Number = int | float
@@ -43,6 +43,13 @@ class LaunchTable:
             return self.launches["count"].to_numpy(np.int64)
         return np.ones(len(self.launches), dtype=np.int64)
 
+    @cached_property
+    def durations(self) -> Floats:
+        """Each row's time in ns, NaN where it is unknown."""
+        if "duration" in self.launches:
+            return self.launches["duration"].to_numpy(np.float64)
+        return np.full(len(self.launches), np.nan)
+
     def column(self, counter: str) -> Floats:
         return self.values[counter] if counter in self.values else np.full(len(self.launches), np.nan)
 
@@ -70,12 +77,12 @@ class LaunchTable:
                 missing |= ~self.known(counter) & ~self.ranged[counter]
         return proven, missing
 
+    def term_values(self, term: Term) -> Floats:
+        return np.where(self.proven(term.counter), 0.0, self.column(term.counter)) * term.factor
+
     def per_launch(self, formula: Formula) -> Floats:
         """Each row's value: NaN where it is missing, or known only as part of a range."""
-        values = np.zeros(len(self.launches))
-        for term in formula.terms:
-            values += np.where(self.proven(term.counter), 0.0, self.column(term.counter)) * term.factor
-        return values
+        return sum(map(self.term_values, formula.terms), np.zeros(len(self.launches)))
 
 
 def exact_sum(values: Floats) -> Number:
@@ -173,6 +180,15 @@ class Result:
     @cached_property
     def totals(self) -> dict[str, Total]:
         return {formula.name: total(self.table, formula) for formula in self.formulas}
+
+    def formula(self, name: str) -> Formula | None:
+        return next((formula for formula in self.formulas if formula.name == name), None)
+
+    @cached_property
+    def kernel_time(self) -> Number | None:
+        """The ns in all kernels. None unless every launch has a duration."""
+        durations = self.table.durations
+        return None if self.table.lacks_rows or np.isnan(durations).any() else exact_sum(durations)
 
     @property
     def launches(self) -> int:

@@ -89,6 +89,12 @@ def test_backward_work_has_the_module_that_made_it(table):
     assert len(found) == 5
 
 
+def test_only_what_a_checkpoint_runs_again_is_marked_as_recomputed(table):
+    again = table[(table["recomputed"] == "yes") & (table["step"] == "1")]
+    assert set(again["module"]) - {"Net.again"} == {"Net.reentrant"} and set(again["phase"]) == {"backward"}
+    assert again.loc[again["module"] == "Net.reentrant", "analytic_flops"].sum() == FORWARD["Net.reentrant"]
+
+
 def test_operator_shapes_class_and_line(table):
     head = table[(table["module"] == "Net.head") & (table["step"] == "1")]
     assert head.iloc[0][["op", "shapes", "class"]].tolist() == ["aten::addmm", "[5] [2, 8] [8, 5]", "Linear"]

@@ -1,0 +1,140 @@
+"""Ranks what to fix first, by the time that each change could save."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ncu_batch.efficiency.peaks import peaks_of
+from ncu_batch.efficiency.usage import devices, is_selection
+from ncu_batch.efficiency.waste import DETECTORS, Launches, Waste
+from ncu_batch.efficiency.work import tensor_flops
+from ncu_batch.model.launch import Mask
+from ncu_batch.model.words import counted, scaled, shorten
+from ncu_batch.totals.table import Result
+
+_MOST = 5
+_LEAST_SHARE = 0.03  # of a step. A smaller gain is lost in the noise between runs
+_LEAST_SECONDS = 1e-4
+_GAP = 1.5e-6  # seconds between two kernels, even when the host is far ahead
+_LONGEST_LAUNCH_CALL = 30e-6  # seconds that a framework may need to issue one launch
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    seconds: float  # that the change could save: in a step, or in the window where steps are unknown
+    text: str  # the evidence, the place and the change to try
+
+
+@dataclass(frozen=True)
+class _Step:
+    """Where the wall time of a step goes, in seconds. Where steps are unknown, the window is one step."""
+
+    wall: float
+    idle: float
+    launches: float
+    loader: float  # the part of `idle` in which the program waited for its data loader
+    host: float  # the part of `idle` in which the GPU waited for other work of the host
+
+    def gain(self, kernel_seconds: float, launches: float) -> float:
+        """Returns the wall time that is saved by removing this much kernel time and this many launches.
+
+        A GPU that is always busy gains the kernel time. One that waits half the time gains none of it: then only
+        fewer launches help, and nothing does if it waits for the loader.
+        """
+        host_bound, loader_bound = min(2 * self.host / self.wall, 1), min(2 * self.loader / self.wall, 1)
+        a_launch = min(self.wall / max(self.launches, 1), _LONGEST_LAUNCH_CALL)
+        on_host = min(launches * a_launch, self.host + kernel_seconds)
+        on_gpu = kernel_seconds + launches * _GAP
+        return ((1 - host_bound) * on_gpu + host_bound * on_host) * (1 - loader_bound)
+
+
+def findings(result: Result) -> list[Finding]:
+    """Returns at most five findings, the largest saving first. Savings may overlap, so they do not add up."""
+    if result.failure:
+        return []
+    step = _timed_step(result)
+    durations = np.nan_to_num(result.table.durations) / 1e9
+    launches = Launches(result, peaks_of(result.details), durations, tensor_flops(result))
+    found = list(_waiting(result, step)) if step else []
+    shares = (result.details.steps or 1) * devices(result)
+    for waste in filter(None, (detect(launches) for detect in DETECTORS)):
+        if (saved := np.where(waste.launches, np.maximum(waste.saved, 0), 0)).any():
+            seconds = float(saved.sum()) / shares
+            if step:
+                seconds = step.gain(seconds, waste.removed * float(result.table.counts[waste.launches].sum()) / shares)
+            found.append(Finding(waste.kind, seconds, _describe(waste, launches)))
+    whole = step.wall if step else float(launches.seconds.sum()) / shares
+    worthwhile = [finding for finding in found if finding.seconds >= max(_LEAST_SHARE * whole, _LEAST_SECONDS)]
+    return sorted(worthwhile, key=lambda finding: -finding.seconds)[:_MOST]
+
+
+def _timed_step(result: Result) -> _Step | None:
+    timing, steps = result.details.timing, result.details.steps
+    if timing is None or not timing.seconds:
+        return None
+    parts = (steps or 1) if timing.source == "range" else timing.steps
+    if not parts or (timing.source != "range" and not steps):
+        return None
+    idle = max(timing.seconds - timing.busy_seconds, 0)
+    avoidable = max(idle - timing.launches * _GAP, 0)
+    loader = min(timing.loader_seconds, avoidable)
+    # Without steps, the stretch may hold the program's start-up, which no change to a loop removes.
+    host = avoidable - loader if steps else min(avoidable - loader, timing.launches * _LONGEST_LAUNCH_CALL)
+    return _Step(*(value / parts for value in (timing.seconds, idle, timing.launches, loader, host)))
+
+
+def _waiting(result: Result, step: _Step) -> Iterator[Finding]:
+    timing = result.details.timing
+    assert timing
+    idle = f"is idle for {_time(step.idle)} of {_time(step.wall)}"
+    line = f" at {timing.loader_line}" if timing.loader_line else ""
+    yield Finding(
+        "loader",
+        step.loader,
+        f"The GPU waits for the data loader: it {idle}, and the program waits {_time(step.loader)} for data{line}. "
+        "Raise num_workers, or make each sample cheaper to load.",
+    )
+    # Some idle time remains in any loop, at its end and wherever it reads a result.
+    if step.host > 0.1 * step.wall and step.host > step.loader and not is_selection(result):
+        yield Finding(
+            "host",
+            step.host,
+            f"The GPU waits for the host: it {idle}, over {counted(round(step.launches), 'launch')}. "
+            'Use CUDA graphs, as torch.compile(mode="reduce-overhead") does, or a larger batch, and take .item() and '
+            "other work of the host out of the loop.",
+        )
+
+
+def _describe(waste: Waste, launches: Launches) -> str:
+    result, steps = launches.result, launches.result.details.steps
+    seconds, count = launches.seconds[waste.launches], int(result.table.counts[waste.launches].sum())
+    amount = f"{_time(seconds.sum() / (steps or 1))} in {counted(max(round(count / (steps or 1)), 1), 'launch')}"
+    share = f", {seconds.sum() * 1e9 / result.kernel_time:.0%} of kernel time" if result.kernel_time else ""
+    place = _place(launches, waste.launches)
+    return f"{waste.what}: {amount}{' a step' if steps else ''}{share}. {place} {waste.change}"
+
+
+def _place(launches: Launches, found: Mask) -> str:
+    """Names the module and line that have most of these launches' time, or the kernel where there are no labels."""
+    labels = launches.table.reindex(columns=["module", "line", "name"])[found].astype(object).fillna("")
+    sums = pd.Series(launches.seconds[found], labels.index).groupby([labels[name] for name in labels]).sum()
+    exact: Counter[str] = Counter()
+    for (module, line, name), seconds in zip(sums.index, sums, strict=True):
+        parts = [f"{word} {label}" for word, label in (("in", module), ("at", line)) if label]
+        exact[" ".join(parts) or f"in {shorten(name)}"] += seconds
+    # Where no single module stands out, the same module of all layers may.
+    layers: Counter[str] = Counter()
+    for text, seconds in exact.items():
+        layers[re.sub(r"(?<=[._])\d+(?=\.[\w(])", "*", text) if " at " in text else text] += seconds
+    text, seconds = (exact if max(exact.values()) > exact.total() / 4 else layers).most_common(1)[0]
+    share = seconds / exact.total()
+    return f"All of it is {text}." if share > 0.995 else f"The largest part ({share:.0%}) is {text}."
+
+
+def _time(seconds: float) -> str:
+    return scaled(float(f"{seconds * 1e9:.3g}"), "ns")
