@@ -35,6 +35,10 @@ def _in_context(device: int, calls: List[str]) -> None:
         cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
 
 
+def synchronize(device: int) -> None:
+    _in_context(device, ["cuCtxSynchronize"])
+
+
 def profiler_start(device: int) -> None:
     _in_context(device, ["cuCtxSynchronize", "cuProfilerStart"])
 

@@ -4,6 +4,8 @@ facts          a folder for `hooks.tell`
 inventory      this is the nsys pass
 annotate       label launches (inventory only)
 steps          [first, end]: open the profiler region at one step, and end the program at the other
+timed_steps    with `steps`: run this many more steps without labels, time them, and only then end the program
+native         our own library traces the program, not nsys
 markers        {"host": command digest, "device": n}: put a profiler region around that whole process
 deterministic  fix seeds and turn off autotuning
 """

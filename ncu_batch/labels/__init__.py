@@ -37,9 +37,7 @@ def attribute(launches: pd.DataFrame, nvtx: pd.DataFrame) -> Labels:
     marks = Marks(timeline, nvtx)
     autograd = autograd_lanes(timeline, launches, moments)
     own = nvtx[nvtx["kind"] != "mark"]
-    columns: dict[str, Any] = {}
-    notes: tuple[str, ...] = ()
-    if marks:
+    if marks.has_labels():
         is_operator = is_operator_range(own)
         operators, activity = Operators(timeline, own[is_operator]), Activity(timeline, marks)
         own = pd.concat([own[~is_operator], marks.own_ranges()])
@@ -48,17 +46,20 @@ def attribute(launches: pd.DataFrame, nvtx: pd.DataFrame) -> Labels:
         guessed = likely_callers(timeline, moments, autograd)
         callers = activity.callers(moments, autograd[timeline.lanes(moments)], autograd, guessed)
         columns = torch_columns(launches, timeline, marks, operators, activity, autograd, callers)
-        lost = after_the_last_label(launches, nvtx)
-        for values in columns.values():
-            values[lost] = "" if values.dtype == object else np.nan
-        notes = (_LOST,) * bool(lost.any()) + (_FUSED,) * bool((columns["class"] == COMPILED).any())
     else:
         callers = likely_callers(timeline, moments, autograd)
+        columns = {"step": marks.steps(moments)}
+    lost = after_the_last_label(launches, nvtx)
+    for values in columns.values():
+        values[lost] = "" if values.dtype == object else np.nan
+    notes = [_LOST] if lost.any() else []
+    if COMPILED in columns.get("class", ()):
+        notes.append(_FUSED)
     columns = {"nvtx": range_labels(timeline, own, moments, callers)} | columns
     table = pd.DataFrame({name: _compact(values) for name, values in columns.items()}, index=launches.index)
     table["library"] = libraries(table.assign(name=launches["name"]))
     telling = [name for name, values in table.items() if (values.notna() & (values != "")).any()]
-    return Labels(table[telling], marks.modules(), notes)
+    return Labels(table[telling], marks.modules(), tuple(notes))
 
 
 def _compact(values: Any) -> Any:

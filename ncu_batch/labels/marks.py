@@ -26,8 +26,9 @@ class Marks:
         self._moments, self._kinds, self._names = moments[order], kinds[places], names.tolist()
         self._texts = np.array([each[1] for each in fields], dtype=object)[places]
 
-    def __bool__(self) -> bool:
-        return any(self._names)
+    def has_labels(self) -> bool:
+        """False for a program that ran without labels, though it may have marked its steps."""
+        return bool(set(self._names) - {"", "step", "timed"})
 
     def of(self, *kinds: str) -> tuple[Indices, Any]:
         """The moments, sorted, and the texts of the marks of these kinds."""

@@ -56,7 +56,7 @@ def built(tmp_path_factory):
 def run(built, tmp_path_factory):
     """Runs a program on the CPU with the injection, as the inventory does."""
 
-    def run(program, *, annotate=True, steps=None, command=("model.py",), status=0):
+    def run(program, *, annotate=True, steps=None, command=("model.py",), status=0, **settings):
         folder = tmp_path_factory.mktemp("program")
         (folder / "model.py").write_text("import torch\nfrom torch import nn\n" + textwrap.dedent(program))
         environment = os.environ | {
@@ -66,7 +66,7 @@ def run(built, tmp_path_factory):
             "OMP_NUM_THREADS": "1",
             "BUILT": str(built),
             "EVENTS": str(folder / "events"),
-            "NCU_BATCH_INJECT": json.dumps({"facts": str(folder), "annotate": annotate, "steps": steps}),
+            "NCU_BATCH_INJECT": json.dumps({"facts": str(folder), "annotate": annotate, "steps": steps, **settings}),
         }
         done = subprocess.run(
             [sys.executable, *command], cwd=folder, env=environment, capture_output=True, text=True, timeout=600

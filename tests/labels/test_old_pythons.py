@@ -16,7 +16,7 @@ for file in os.listdir(os.path.join(sys.argv[1], "inject", "pytorch")):
         importlib.import_module("inject.pytorch." + file[:-3])
 from inject.pytorch import lines
 marks = []
-lines.follow(types.SimpleNamespace(__file__="/nowhere/torch/x.py"), lambda kind, text: marks.append(text))
+lines.Lines(types.SimpleNamespace(__file__="/nowhere/torch/x.py"), lambda kind, text: marks.append(text)).start()
 def slow():
     time.sleep(0.01)
 time.sleep(0.01 if slow() is None else 0)

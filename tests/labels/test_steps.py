@@ -32,7 +32,8 @@ def test_optimizer_steps(run, annotate):
     ran = run(TRAINING, steps=[2, 4], annotate=annotate)
     assert ran.out == ["0", "1", "START", "2", "3", "STOP"]
     assert ran.told("steps")[-1] == 4
-    assert len(ran.nvtx) > 0 if annotate else len(ran.nvtx) == 0
+    assert (ran.nvtx["text"] == "ncu-batch|step|").sum() == 4
+    assert ran.nvtx["text"].str.startswith("ncu-batch|step|").all() != annotate
 
 
 def test_forward_calls_are_steps_but_losses_are_not(run):

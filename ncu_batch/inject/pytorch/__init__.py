@@ -10,6 +10,7 @@ from typing import Any, Dict
 from .. import hooks
 from . import calls, steps, wrapping
 from .labels import Labels
+from .timer import Timer
 from .window import Window
 
 _NSYS_SAVES_AFTER = 0.15  # seconds; nsys 2025.3 needs between 0.02 and 0.06
@@ -18,19 +19,27 @@ _NSYS_SAVES_AFTER = 0.15  # seconds; nsys 2025.3 needs between 0.02 and 0.06
 def install(torch: Any, settings: Dict[str, Any]) -> None:
     wrapping.hide_from_dynamo(torch)
     has_nvtx = hasattr(getattr(torch._C, "_nvtx", None), "markA")
+    emit = torch._C._nvtx.markA if has_nvtx else lambda text: None
+
+    def mark(kind: str, text: str) -> None:
+        emit("ncu-batch|{}|{}".format(kind, text).encode(errors="replace").decode())
+
     if has_nvtx and (settings.get("annotate") or settings.get("inventory")):
-        _save_nvtx_at_exit(torch)
+        _save_nvtx_at_exit(torch, 0 if settings.get("native") else _NSYS_SAVES_AFTER)
     labels = None
     if settings.get("annotate") and has_nvtx:
-        labels = Labels(torch)
+        labels = Labels(torch, mark)
     elif settings.get("annotate") and torch.version.cuda:
         hooks.tell("note", "This build of PyTorch has no NVTX, so launches have no module or operator.")
-    window = Window(torch, *settings["steps"]) if settings.get("steps") else None
+    window = None
+    if settings.get("steps"):
+        timer = Timer(torch, settings["timed_steps"], mark) if settings.get("timed_steps") else None
+        window = Window(torch, settings["steps"], labels, timer)
     if labels or window:
-        calls.watch(torch, steps.Steps(window, labels.step if labels else None), labels)
+        calls.watch(torch, steps.Steps(window, mark), labels)
 
 
-def _save_nvtx_at_exit(torch: Any) -> None:
+def _save_nvtx_at_exit(torch: Any, pause: float) -> None:
     """`os._exit` loses the events that nsys has buffered.
 
     The first event after a pause makes nsys save those of all threads, which it does in the background.
@@ -40,8 +49,8 @@ def _save_nvtx_at_exit(torch: Any) -> None:
         if torch.cuda._is_in_bad_fork():
             return
         for _ in range(2):
-            time.sleep(_NSYS_SAVES_AFTER)
+            time.sleep(pause)
             torch._C._nvtx.markA("ncu-batch: exit")
-        time.sleep(_NSYS_SAVES_AFTER)
+        time.sleep(pause)
 
     hooks.at_exit(save_nvtx)

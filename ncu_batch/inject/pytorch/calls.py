@@ -16,7 +16,8 @@ def watch(torch: Any, steps: Steps, labels: Optional[Labels]) -> None:
     after_fork(calls.reset)
     # Dynamo is imported later, takes this for torch's own, and so still traces straight into `forward`.
     module = torch.nn.Module
-    around(module, "_call_impl" if hasattr(module, "_wrapped_call_impl") else "__call__", calls.module)
+    name = "_call_impl" if hasattr(module, "_wrapped_call_impl") else "__call__"
+    around(module, name, calls.module, skip=calls.ignores_modules)
     for name in ("_make_grads", "_engine_run_backward"):
         around(torch.autograd, name, calls.backward)
 
@@ -51,6 +52,10 @@ class _Calls:
         self._open = 0
         self._lock = threading.RLock()
         self._optimizing = False
+
+    def ignores_modules(self) -> bool:
+        """Without labels, only top-level calls matter."""
+        return self._open > 0 and not (self._labels and self._labels.on)
 
     def module(self, args: Any, kwargs: Any) -> Leave:
         # Losses and data transforms are modules too, but a call of one is no step.

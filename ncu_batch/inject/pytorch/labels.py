@@ -6,6 +6,7 @@ peak    BYTES|PATH: the most memory allocated during any call of that module so 
 conv    OUTPUT ELEMENTS|GRADIENTS of the convolution just made, which its operator's range does not tell
 line    the program's line that has run in this thread since the last such mark
 step    N as step N begins; empty as it ends; `unfinished` if it never does; `reset` if the steps so far were none
+timed   see `timer`
 push    NAME, and `pop`: the program's own ranges
 
 They are marks, not ranges, because a thread has one stack of ranges: a range of the program's that opens in one
@@ -20,7 +21,7 @@ from . import lines
 from .memory import Peaks
 from .names import Names
 from .operators import Operators
-from .wrapping import Leave, note
+from .wrapping import Leave, Mark, after_fork, note
 
 
 class _Frame:
@@ -39,20 +40,29 @@ class _Thread(threading.local):
 
 
 class Labels:
-    def __init__(self, torch: Any) -> None:
-        self._torch, self._emit = torch, torch._C._nvtx.markA
+    def __init__(self, torch: Any, mark: Mark) -> None:
+        self._torch, self._mark = torch, mark
+        self.on = True
         self._thread = _Thread()
         self._names = Names(self._mark)
         self._peaks = Peaks(torch, self._mark)
         self._operators = Operators(torch)
         torch.cuda.nvtx.range_push, torch.cuda.nvtx.range_pop = self._own_ranges(torch.cuda.nvtx)
-        hooks.guarded(lines.follow, torch, self._mark)
+        self._lines = lines.Lines(torch, mark)
+        hooks.guarded(self._lines.start)
+        hooks.at_exit(self.stop)
+        after_fork(lambda: self.stop() if torch.cuda._is_in_bad_fork() else None)
 
-    def step(self, text: str) -> None:
-        self._mark("step", text)
+    def stop(self) -> None:
+        """Switch all labels off for good."""
+        self.on = False
+        self._operators.stop()
+        self._lines.stop()
 
     def enter(self, kind: str, args: Any, kwargs: Any) -> Leave:
-        if self._operators.compiling():
+        if not self.on:
+            self._operators.stop()  # each thread has to do this for itself
+        if not self.on or self._operators.compiling():
             return None
         frames = self._thread.frames
         frame = self._frame(kind, frames[-1], args)
@@ -130,6 +140,3 @@ class Labels:
             return self._thread.pushed
 
         return range_push, range_pop
-
-    def _mark(self, kind: str, text: str) -> None:
-        self._emit("ncu-batch|{}|{}".format(kind, text).encode(errors="replace").decode())

@@ -1,4 +1,4 @@
-"""Which line of the program's own Python is running.
+"""Marks which line of the program's own Python is running.
 
 A line is marked as it ends, and only if it took long enough to have launched a kernel, so that a tight loop of
 plain Python does not flood the trace.
@@ -8,36 +8,21 @@ import os
 import sys
 import threading
 import time
-from typing import Any, Callable, Dict
+from typing import Any, Dict, Iterator, Tuple
 
 from .. import hooks
-from .wrapping import after_fork, note
+from .wrapping import Mark, note
 
 _SHORTEST_LAUNCH = 2e-6  # seconds
 _TOOL = 4  # a sys.monitoring slot that Python reserves for nobody
 _NOT_OWN = ("site-packages", "dist-packages", "torchinductor", "torch_compile_cache")
+_MONITORING: Any = getattr(sys, "monitoring", None)
 
 
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.now: Any = [None, 0, 0.0]  # the file, the line, and since when
+class OwnCode:
+    """Tells the program's own files from those of Python, installed packages and compilers."""
 
-
-def follow(torch: Any, mark: Callable[[str, str], None]) -> None:
-    lines = _Lines(torch, mark)
-    stop = _monitor(lines) if hasattr(sys, "monitoring") else _trace(lines)
-
-    def finish() -> None:
-        stop()
-        lines.move(None, 0)
-
-    hooks.at_exit(finish)
-    after_fork(lambda: stop() if torch.cuda._is_in_bad_fork() else None)
-
-
-class _Lines:
-    def __init__(self, torch: Any, mark: Callable[[str, str], None]) -> None:
-        self._mark, self._thread = mark, _Thread()
+    def __init__(self, torch: Any) -> None:
         self._home = os.path.join(os.getcwd(), "")
         folders = [os.path.dirname(module.__file__ or "") for module in (os, torch, hooks)]
         folders.append(os.environ.get("TORCHINDUCTOR_CACHE_DIR", ""))
@@ -45,7 +30,7 @@ class _Lines:
         self._names: Dict[str, str] = {}
 
     def name(self, frame: Any) -> str:
-        """The frame's file as reports show it; empty unless it is the program's own."""
+        """Return the frame's file as reports show it; empty unless it is the program's own."""
         file = frame.f_code.co_filename
         if file in ("<string>", "<stdin>"):
             return str(file) if frame.f_globals.get("__name__") == "__main__" else ""
@@ -54,84 +39,92 @@ class _Lines:
             self._names[file] = "" if foreign else file[len(self._home) :] if file.startswith(self._home) else file
         return self._names[file]
 
-    def move(self, file: Any, line: int) -> None:
-        now = self._thread.now
-        if time.perf_counter() - now[2] > _SHORTEST_LAUNCH:
-            self._mark("line", "{}:{}".format(now[0], now[1]) if now[0] else "")
-        now[:] = file, line, time.perf_counter()
-
-    def leave(self, frame: Any) -> None:
-        """The rest of the caller's line runs next, and Python does not announce it again."""
-        frame = frame.f_back
-        while frame is not None and not self.name(frame):
-            frame = frame.f_back
-        if frame is None:
-            self.move(None, 0)
-        else:
-            self.move(self.name(frame), frame.f_lineno)
-
-    def running_frames(self) -> Any:
-        frame: Any = sys._getframe()
-        self.leave(frame)
+    def frames(self, frame: Any) -> Iterator[Any]:
+        """Yield the program's own frames, from this one outwards."""
         while frame is not None:
             if self.name(frame):
                 yield frame
             frame = frame.f_back
 
-
-def _monitor(lines: _Lines) -> Callable[[], None]:
-    """Python 3.12 and later, where code that is not the program's own costs nothing after its first call."""
-    monitoring = vars(sys)["monitoring"]
-    events = monitoring.events
-    wanted = events.LINE | events.PY_RETURN | events.PY_YIELD
-
-    def started(code: Any, offset: int) -> Any:
-        if lines.name(sys._getframe(1)):
-            monitoring.set_local_events(_TOOL, code, wanted)
-        return monitoring.DISABLE
-
-    def reached(code: Any, line: int) -> None:
-        lines.move(lines.name(sys._getframe(1)), line)
-
-    def left(code: Any, offset: int, value: Any) -> None:
-        lines.leave(sys._getframe(1))
-
-    callbacks = {events.PY_START: started, events.LINE: reached, events.PY_RETURN: left, events.PY_YIELD: left}
-
-    def stop() -> None:
-        for event in callbacks:
-            monitoring.register_callback(_TOOL, event, None)
-
-    monitoring.use_tool_id(_TOOL, "ncu-batch")
-    for event, callback in callbacks.items():
-        monitoring.register_callback(_TOOL, event, callback)
-    for frame in lines.running_frames():
-        monitoring.set_local_events(_TOOL, frame.f_code, wanted)
-    monitoring.set_events(_TOOL, events.PY_START)
-    return stop
+    def innermost(self, frame: Any) -> Tuple[str, int]:
+        own = next(self.frames(frame), None)
+        return (self.name(own), own.f_lineno) if own else ("", 0)
 
 
-def _trace(lines: _Lines) -> Callable[[], None]:
-    if sys.gettrace() is not None:
-        note("Launches have no line, because a debugger or a coverage tool already follows the program.")
-        return lambda: None
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.now: Any = ["", 0, 0.0]  # the file, the line, and since when
 
-    def called(frame: Any, event: str, value: Any) -> Any:
-        return within if lines.name(frame) else None
 
-    def within(frame: Any, event: str, value: Any) -> Any:
-        if event == "line":
-            lines.move(lines.name(frame), frame.f_lineno)
-        elif event == "return":
-            lines.leave(frame)
-        return within
+class Lines:
+    def __init__(self, torch: Any, mark: Mark) -> None:
+        self._mark, self._thread, self._code = mark, _Thread(), OwnCode(torch)
+        self._on = False
 
-    def stop() -> None:
-        if sys.gettrace() is called:
-            sys.settrace(None)
+    def start(self) -> None:
+        if not _MONITORING and sys.gettrace() is not None:
+            note("Launches have no line, because a debugger or a coverage tool already follows the program.")
+            return
+        self._move(*self._code.innermost(sys._getframe()))
+        (self._monitor if _MONITORING else self._trace)()
+        self._on = True
 
-    for frame in lines.running_frames():
-        frame.f_trace = within
-    threading.settrace(called)
-    sys.settrace(called)
-    return stop
+    def stop(self) -> None:
+        """Stop marking. The callbacks remove themselves when they are next called, in whichever thread."""
+        if self._on:
+            self._on = False
+            self._move("", 0)
+
+    def _move(self, file: str, line: int) -> None:
+        now = self._thread.now
+        if time.perf_counter() - now[2] > _SHORTEST_LAUNCH:
+            self._mark("line", "{}:{}".format(now[0], now[1]) if now[0] else "")
+        now[:] = file, line, time.perf_counter()
+
+    def _leave(self, frame: Any) -> None:
+        """Go back to the caller's line. The rest of it runs next, and Python does not announce it again."""
+        self._move(*self._code.innermost(frame.f_back))
+
+    def _monitor(self) -> None:
+        """Use `sys.monitoring` (Python 3.12), where code of others costs nothing after its first call."""
+        events, name = _MONITORING.events, self._code.name
+        wanted = events.LINE | events.PY_RETURN | events.PY_YIELD
+
+        def started(code: Any, offset: int) -> Any:
+            if name(sys._getframe(1)):
+                _MONITORING.set_local_events(_TOOL, code, wanted)
+            return _MONITORING.DISABLE
+
+        def reached(code: Any, line: int) -> Any:
+            return self._move(name(sys._getframe(1)), line) if self._on else _MONITORING.DISABLE
+
+        def left(code: Any, offset: int, value: Any) -> Any:
+            return self._leave(sys._getframe(1)) if self._on else _MONITORING.DISABLE
+
+        callbacks = {events.PY_START: started, events.LINE: reached, events.PY_RETURN: left, events.PY_YIELD: left}
+        _MONITORING.use_tool_id(_TOOL, "ncu-batch")
+        for event, callback in callbacks.items():
+            _MONITORING.register_callback(_TOOL, event, callback)
+        for frame in self._code.frames(sys._getframe()):
+            _MONITORING.set_local_events(_TOOL, frame.f_code, wanted)
+        _MONITORING.set_events(_TOOL, events.PY_START)
+
+    def _trace(self) -> None:
+        name = self._code.name
+
+        def called(frame: Any, event: str, value: Any) -> Any:
+            if not self._on:
+                sys.settrace(None)
+            return within if self._on and name(frame) else None
+
+        def within(frame: Any, event: str, value: Any) -> Any:
+            if self._on and event == "line":
+                self._move(name(frame), frame.f_lineno)
+            elif self._on and event == "return":
+                self._leave(frame)
+            return within
+
+        for frame in self._code.frames(sys._getframe()):
+            frame.f_trace = within
+        threading.settrace(called)
+        sys.settrace(called)

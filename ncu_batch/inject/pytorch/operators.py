@@ -8,7 +8,7 @@ import threading
 from typing import Any, Callable, Iterator, Optional
 
 from .. import hooks
-from .wrapping import Leave, after_fork, around, note
+from .wrapping import Leave, around, note
 
 _MAKE_NESTED = ("nested_tensor", "as_nested_tensor", "nested_tensor_from_jagged", "narrow", "masked_select")
 
@@ -34,8 +34,6 @@ class Operators:
         for name in _MAKE_NESTED:
             around(getattr(torch, "nested", None), name, lambda args, kwargs: self._drop_shapes())
         hooks.when_imported("torch._dynamo.callback", self._pause_for_compiler)
-        hooks.at_exit(self._off)
-        after_fork(self._forked)
         self.cover_thread()
 
     def compiling(self) -> bool:
@@ -74,13 +72,13 @@ class Operators:
             self._thread.on = False
             self._disable()
 
-    def _forked(self) -> None:
-        if self._torch.cuda._is_in_bad_fork():
-            self._possible = False
-            self._off()
+    def stop(self) -> None:
+        self._possible = False
+        self._off()
 
     def _lend(self, args: Any, kwargs: Any) -> Leave:
-        note("While the program runs torch's profiler itself, its launches may have no operator.")
+        if self._possible:
+            note("While the program runs torch's profiler itself, its launches may have no operator.")
         self._lent = True
         self._off()
         return None
@@ -92,7 +90,7 @@ class Operators:
 
     def _drop_shapes(self) -> None:
         """A nested tensor has no sizes. torch then warns, and closes a range that it never opened."""
-        if self._shapes and not self.compiling():
+        if self._shapes and self._possible and not self.compiling():
             self._shapes = False
             note("The program uses nested tensors, so from there on operators have no shapes or analytic FLOPs.")
             if self._thread.on:

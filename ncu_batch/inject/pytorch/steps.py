@@ -2,18 +2,18 @@
 
 import os
 import weakref
-from typing import Any, Callable, Optional, Set
+from typing import Any, Optional, Set
 
 from .. import hooks
 from .window import Window
-from .wrapping import note
+from .wrapping import Mark, note
 
 
 class Steps:
     """Steps are optimizer steps once the program has made an optimizer, and top-level forward calls until then."""
 
-    def __init__(self, window: Optional[Window], label: Optional[Callable[[str], None]]) -> None:
-        self._window, self._label = window, label or (lambda text: None)
+    def __init__(self, window: Optional[Window], mark: Mark) -> None:
+        self._window, self._mark = window, mark
         self._finished = 0
         self._running = False
         self._due = False  # the step's work is done, unless a backward pass or another optimizer follows
@@ -31,7 +31,7 @@ class Steps:
             note("The program made its optimizer after --steps had begun, so steps are top-level forward calls.")
             return
         self._training, self._finished = True, 0
-        self._label("reset")
+        self._mark("step", "reset")
         if self._window:
             hooks.tell("steps", 0)
         self._begin()
@@ -67,13 +67,13 @@ class Steps:
         self._running, self._due, self._pid = True, False, os.getpid()
         if self._window:
             self._window.step_begins(self._finished)
-        self._label(str(self._finished))
+        self._mark("step", str(self._finished))
 
     def _end(self, exiting: bool = False) -> None:
         self._running = self._due = False
         self._stepped.clear()
         self._finished += 1
-        self._label("")
+        self._mark("step", "")
         if self._window:
             self._window.steps_finished(self._finished, exiting)
         if self._training and not exiting:
@@ -85,6 +85,8 @@ class Steps:
         if self._due:
             self._end(exiting=True)
         elif self._training and self._running:
-            self._label("unfinished")
+            self._mark("step", "unfinished")
             if self._window and not self._finished:
                 note("The program made an optimizer, so --steps counts optimizer steps, but it never took one.")
+        if self._window:
+            self._window.program_ends()

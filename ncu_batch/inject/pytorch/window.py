@@ -3,15 +3,19 @@
 import contextlib
 import os
 import sys
-from typing import Any, List
+from typing import Any, List, Optional
 
 from .. import driver, hooks
+from .labels import Labels
+from .timer import Timer
 from .wrapping import after_fork
 
 
 class Window:
-    def __init__(self, torch: Any, first: int, end: int) -> None:
-        self._torch, self._first, self._end = torch, first, end
+    def __init__(self, torch: Any, steps: List[int], labels: Optional[Labels], timer: Optional[Timer]) -> None:
+        self._torch, self._labels, self._timer = torch, labels, timer
+        self._first, self._end = steps
+        self._closed = False
         self._devices: List[int] = []
         self.is_open = False
         after_fork(self._devices.clear)
@@ -28,14 +32,30 @@ class Window:
             self._torch.cuda._lazy_call(lambda: hooks.guarded(self._start_on_current_device))
 
     def steps_finished(self, count: int, exiting: bool) -> None:
-        hooks.tell("steps", count)
+        if not self._closed:
+            hooks.tell("steps", count)
         # A process without a GPU is a helper that the measured ones may need.
-        if count != self._end or not self._devices:
+        if count < self._end or not self._devices:
             return
+        if count == self._end:
+            self._close()
+        if exiting:  # this step holds the program's shutdown, so it is not timed
+            return
+        if self._timer:
+            hooks.guarded(self._timer.step_ends, self._devices)
+        if count == self._end + (self._timer.steps if self._timer else 0):
+            _end_process()
+
+    def program_ends(self) -> None:
+        if self._timer and self._closed and self._devices:
+            self._timer.program_ends()
+
+    def _close(self) -> None:
+        self._closed = True
         for device in self._devices:
             hooks.guarded(driver.profiler_stop, device)
-        if not exiting:
-            _end_process()
+        if self._labels:
+            hooks.guarded(self._labels.stop)
 
     def _start(self, device: int) -> None:
         driver.profiler_start(device)

@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterator, Optional, Set
 from .. import hooks
 
 Leave = Optional[Callable[[Any], None]]  # takes what the call returned, or None if it raised
+Mark = Callable[[str, str], None]  # writes an NVTX mark, given its kind and text
 
 _told: Set[str] = set()
 _set_eval_frame: Any = None
@@ -36,19 +37,22 @@ def aside(action: Callable[..., Any], *args: Any) -> Any:
             switch(prior)
 
 
-def around(owner: Any, name: str, enter: Callable[[Any, Any], Leave]) -> None:
-    """Make `owner.name`, where this torch has it, call `enter(args, kwargs)` first and what that returns last."""
+def around(owner: Any, name: str, enter: Callable[[Any, Any], Leave], skip: Callable[[], Any] = bool) -> None:
+    """Make `owner.name`, where this torch has it, call `enter(args, kwargs)` first and what that returns last.
+
+    While `skip()` is true, the call goes straight to the original.
+    """
     if hasattr(owner, name):
-        setattr(owner, name, wrapped(getattr(owner, name), enter))
+        setattr(owner, name, wrapped(getattr(owner, name), enter, skip))
 
 
-def wrapped(original: Any, enter: Callable[[Any, Any], Leave]) -> Any:
+def wrapped(original: Any, enter: Callable[[Any, Any], Leave], skip: Callable[[], Any] = bool) -> Any:
     being_traced = _being_traced
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         # A constant to dynamo, so that a trace through here holds only the original.
-        if being_traced():
+        if being_traced() or skip():
             return original(*args, **kwargs)
         leave = aside(enter, args, kwargs)
         if leave is None:

@@ -1,4 +1,5 @@
 /* A driver with one device, whose context is in use. It prints the profiler's start and stop. */
+#include <stdlib.h>
 #include <unistd.h>
 
 int cuInit(unsigned flags) { return 0; }
@@ -7,6 +8,6 @@ int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { *acti
 int cuDevicePrimaryCtxRetain(void **context, int device) { return 0; }
 int cuCtxPushCurrent_v2(void *context) { return 0; }
 int cuCtxPopCurrent_v2(void **context) { return 0; }
-int cuCtxSynchronize(void) { return 0; }
+int cuCtxSynchronize(void) { return getenv("SHOW_SYNC") && write(1, "SYNC\n", 5) < 0; }
 int cuProfilerStart(void) { return write(1, "START\n", 6) < 0; }
 int cuProfilerStop(void) { return write(1, "STOP\n", 5) < 0; }
