@@ -1,0 +1,96 @@
+#include "activity.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <unordered_map>
+
+#include "api.h"
+#include "kernels.h"
+#include "records.h"
+
+namespace {
+
+constexpr size_t buffer_size = size_t{1} << 19U;
+constexpr int64_t clock_tolerance = 1'000'000'000;
+
+std::atomic<uint64_t> launches{0};
+std::atomic<uint32_t> last_correlation{0};
+int64_t clock_offset = 0;  // from CUPTI's clock to ours
+
+int64_t measure_clock_offset() {
+  uint64_t time = 0;
+  CUPTI(cuptiGetTimestamp, &time);
+  return static_cast<int64_t>(now() - time);
+}
+
+uint32_t name_id(const char* name) {
+  static auto* const ids = new std::unordered_map<std::string, uint32_t>;
+  const auto [place, is_new] = ids->try_emplace(name, ids->size());
+  if (is_new) Event("name").with("id", place->second).with("kernel", name).with("name", demangled(name)).write();
+  return place->second;
+}
+
+// The fields that are read here have had their places since these versions of the records.
+void take(const CUpti_Activity* record, bool same_clock) {
+  auto time = [&](uint64_t stamp) { return stamp && same_clock ? stamp + static_cast<uint64_t>(clock_offset) : 0; };
+  auto sizes = [](int32_t x, int32_t y, int32_t z) {
+    return std::array{static_cast<uint32_t>(x), static_cast<uint32_t>(y), static_cast<uint32_t>(z)};
+  };
+  if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
+    const auto& kernel = *reinterpret_cast<const CUpti_ActivityKernel9*>(record);
+    const char* name = kernel.name ? kernel.name : "";
+    if (std::string_view(name) == "WaitNs") return;  // the profiler's own, one for each range
+    records().add(TraceRecord{time(kernel.start), time(kernel.end), kernel.graphNodeId, kernel.correlationId,
+                              name_id(name), kernel.deviceId, kernel.streamId,
+                              sizes(kernel.gridX, kernel.gridY, kernel.gridZ),
+                              sizes(kernel.blockX, kernel.blockY, kernel.blockZ)});
+    launches += kernel.graphNodeId == 0;
+    last_correlation = std::max(last_correlation.load(), uint32_t{kernel.correlationId});
+  } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMCPY) {
+    const auto& copy = *reinterpret_cast<const CUpti_ActivityMemcpy5*>(record);
+    records().add(CopyRecord{time(copy.start), time(copy.end)});
+  } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMSET) {
+    const auto& fill = *reinterpret_cast<const CUpti_ActivityMemset4*>(record);
+    records().add(CopyRecord{time(fill.start), time(fill.end)});
+  }
+}
+
+void CUPTIAPI give_buffer(uint8_t** buffer, size_t* size, size_t* most_records) {
+  *buffer = static_cast<uint8_t*>(std::malloc(buffer_size));
+  *size = *buffer ? buffer_size : 0;
+  *most_records = 0;
+}
+
+void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t* buffer, size_t /*size*/, size_t valid) {
+  static auto* const mutex = new std::mutex;
+  try {
+    const std::lock_guard lock(*mutex);
+    // torch's profiler gives CUPTI a clock of its own, in other units.
+    const bool same_clock = std::abs(measure_clock_offset() - clock_offset) < clock_tolerance;
+    for (CUpti_Activity* record = nullptr; CUPTI_TRY(cuptiActivityGetNextRecord, buffer, valid, &record) == 0;) {
+      take(record, same_clock);
+    }
+    size_t dropped = 0;
+    CUPTI(cuptiActivityGetNumDroppedRecords, context, stream, &dropped);
+    if (dropped) Event("dropped").write();
+  } catch (const std::exception&) {
+    Event("dropped").write();
+  }
+  std::free(buffer);
+}
+
+}  // namespace
+
+void start_tracing() {
+  clock_offset = measure_clock_offset();
+  CUPTI(cuptiActivityRegisterCallbacks, give_buffer, take_buffer);
+  for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET}) {
+    CUPTI(cuptiActivityEnable, kind);
+  }
+}
+
+void flush_trace(bool force) { CUPTI_TRY(cuptiActivityFlushAll, force ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0); }
+
+uint64_t traced_launches() { return launches; }
+
+uint32_t last_traced_correlation() { return last_correlation; }

@@ -1,0 +1,56 @@
+#include "api.h"
+
+#include <dlfcn.h>
+
+#include "order.h"
+
+namespace {
+
+void* cupti = nullptr;
+void* driver = nullptr;
+
+void* find(void* library, const char* library_name, const char* name) {
+  void* function = library ? dlsym(library, name) : nullptr;
+  if (!function) throw std::runtime_error(std::string(library_name) + " has no " + name);
+  return function;
+}
+
+// libcupti loads these by name, and a wheel's folder is on no search path.
+void load_neighbours() {
+  Dl_info info{};
+  if (!dladdr(cupti_function("cuptiSubscribe"), &info)) return;
+  const std::string path = info.dli_fname;
+  for (const char* name : {"libnvperf_host.so", "libnvperf_target.so"}) {
+    dlopen((path.substr(0, path.rfind('/') + 1) + name).c_str(), RTLD_LAZY);
+  }
+}
+
+}  // namespace
+
+void load_libraries() {
+  driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  for (const char* name : {"libcupti.so.13", "libcupti.so.12"}) {
+    if (!cupti) cupti = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+  }
+  for (const std::string& path : order()->cupti_paths) {
+    if (!cupti) cupti = dlopen(path.c_str(), RTLD_LAZY);
+  }
+  load_neighbours();
+}
+
+void* cupti_function(const char* name) { return find(cupti, "libcupti", name); }
+
+void* driver_function(const char* name) { return find(driver, "the driver", name); }
+
+void check(CUptiResult result, const char* name) {
+  if (result == CUPTI_SUCCESS) return;
+  const char* text = "an unknown error";
+  CUPTI_TRY(cuptiGetResultString, result, &text);
+  throw std::runtime_error(std::string(name) + " returned " + text);
+}
+
+void check(CUresult result, const char* name) {
+  if (result != CUDA_SUCCESS) {
+    throw std::runtime_error(std::string(name) + " returned CUDA error " + std::to_string(result));
+  }
+}

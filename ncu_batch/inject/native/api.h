@@ -1,0 +1,53 @@
+// Calls into CUPTI and the driver. Both are loaded at run time, so that the library links to no part of CUDA.
+#pragma once
+
+#include <cupti.h>
+#include <cupti_profiler_host.h>
+#include <cupti_profiler_target.h>
+#include <cupti_range_profiler.h>
+#include <cupti_target.h>
+
+#include <stdexcept>
+#include <string>
+
+// Uses the program's own libcupti if it has loaded one: a second copy would break its imports.
+void load_libraries();
+
+// These throw if the library lacks the function.
+void* cupti_function(const char* name);
+void* driver_function(const char* name);
+
+void check(CUptiResult result, const char* name);
+void check(CUresult result, const char* name);
+
+// Each use looks its function up once. The `_TRY` forms return the status, and the others throw unless it is 0.
+#define NCU_BATCH_FUNCTION(find, name)                                             \
+  [] {                                                                             \
+    static const auto function = reinterpret_cast<decltype(&(name))>(find(#name)); \
+    return function;                                                               \
+  }()
+#define CUPTI_TRY(name, ...) NCU_BATCH_FUNCTION(cupti_function, name)(__VA_ARGS__)
+#define CUPTI(name, ...) check(CUPTI_TRY(name, __VA_ARGS__), #name)
+// cuda.h renames some functions to a later version, and `name` is expanded before it becomes text.
+#define DRIVER_TRY(name, ...) NCU_BATCH_FUNCTION(driver_function, name)(__VA_ARGS__)
+#define DRIVER(name, ...) check(DRIVER_TRY(name, __VA_ARGS__), #name)
+
+// Declares a zeroed parameter struct with its size filled in.
+#define PARAMETERS(type, name) \
+  type name{};                 \
+  (name).structSize = type##_STRUCT_SIZE
+
+// Makes a context current for a while, on any thread.
+class CurrentContext {
+ public:
+  explicit CurrentContext(CUcontext context) { DRIVER(cuCtxPushCurrent, context); }
+  CurrentContext(const CurrentContext&) = delete;
+  CurrentContext& operator=(const CurrentContext&) = delete;
+  ~CurrentContext() {
+    CUcontext popped = nullptr;
+    pop_(&popped);
+  }
+
+ private:
+  decltype(&cuCtxPopCurrent) pop_ = reinterpret_cast<decltype(&cuCtxPopCurrent)>(driver_function("cuCtxPopCurrent_v2"));
+};

@@ -1,0 +1,55 @@
+#include "order.h"
+
+#include <cstdlib>
+#include <fstream>
+
+namespace {
+
+// Each line is a key and its value. Text goes last, and runs to the end of the line.
+void read_line(std::istream& file, const std::string& key, Order& result) {
+  auto text = [&file] {
+    std::string rest;
+    file.ignore();
+    std::getline(file, rest);
+    return rest;
+  };
+  if (key == "records") result.records = text();
+  if (key == "scratch") result.scratch = text();
+  if (key == "cupti") result.cupti_paths.push_back(text());
+  if (key == "counter") result.counters.push_back(text());
+  if (key == "joined") result.joined.insert(text());
+  if (key == "delay") result.delays.push_back(text());
+  if (key == "collective") result.collectives.push_back(text());
+  if (key == "always") file >> result.always;
+  if (key == "preload") file >> result.preload;
+  if (key == "wait_for_region") file >> result.wait_for_region;
+  if (key == "per_launch") file >> result.per_launch;
+  if (key == "isolate") file >> result.isolate;
+  if (key == "ticks") file >> result.ticks;
+  if (key == "skip") file >> result.skip;
+  if (key == "pattern") {
+    Pattern& pattern = result.patterns.emplace_back();
+    file >> pattern.family >> pattern.mask >> pattern.value >> pattern.counters;
+  }
+  if (key == "code") {
+    CounterSet counters = 0;
+    file >> counters;
+    result.known_code[text()] = counters;
+  }
+}
+
+const Order* read_order() {
+  const char* path = std::getenv("NCU_BATCH_ORDER");
+  std::ifstream file(path ? path : "");
+  if (!file) return nullptr;
+  auto* result = new Order;  // never freed: callbacks can come after static destructors have run
+  for (std::string key; file >> key;) read_line(file, key, *result);
+  return result;
+}
+
+}  // namespace
+
+const Order* order() {
+  static const Order* const the_order = read_order();
+  return the_order;
+}

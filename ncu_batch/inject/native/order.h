@@ -1,0 +1,37 @@
+// The order that engines/cupti/order.py wrote for this attempt. The library follows it and does no planning.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+// Bit n stands for Order::counters[n].
+using CounterSet = uint64_t;
+
+// An instruction moves these counters if its low 12 bits are `family` and its high word has `value` under `mask`.
+struct Pattern {
+  uint64_t family = 0, mask = 0, value = 0;
+  CounterSet counters = 0;
+};
+
+struct Order {
+  std::string records, scratch;  // folders
+  std::vector<std::string> cupti_paths;
+  std::vector<std::string> counters;  // the earlier ones win where not all fit a pass
+  CounterSet always = 0;              // counters that any code can move
+  CounterSet preload = 0;             // counters that every range has, for the kernels in `joined`
+  std::vector<Pattern> patterns;
+  std::unordered_map<std::string, CounterSet> known_code;  // by hash; overrides the patterns
+  std::unordered_set<std::string> joined;                  // kernels that get no boundary
+  std::vector<std::string> delays, collectives;            // parts of kernels' names
+  bool wait_for_region = false;
+  bool per_launch = false;  // a boundary before each launch that can move a counter
+  bool isolate = false;     // and one after it
+  bool ticks = false;       // a boundary about once a second
+  uint64_t skip = 0;        // launches of the window that need no values of their own
+};
+
+// Null in a process that ncu-batch did not start.
+const Order* order();

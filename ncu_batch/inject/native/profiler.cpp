@@ -1,0 +1,191 @@
+#include "profiler.h"
+
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "records.h"
+
+namespace {
+
+constexpr size_t most_ranges = 128;                    // between two decodes; each takes 81 KB on Hopper
+constexpr uint64_t longest_undecoded = 2'000'000'000;  // what a kill may lose
+constexpr int busy_tries = 10;                         // another process may be about to let go of the GPU
+
+}  // namespace
+
+Profiler::Profiler(CUcontext context, CUdevice device) : context_(context) {
+  PARAMETERS(CUpti_Profiler_Initialize_Params, initialize);
+  CUPTI(cuptiProfilerInitialize, &initialize);
+  PARAMETERS(CUpti_Device_GetChipName_Params, chip);
+  chip.deviceIndex = static_cast<size_t>(device);
+  CUPTI(cuptiDeviceGetChipName, &chip);
+  chip_ = chip.pChipName;
+}
+
+Profiler::Config& Profiler::config(CounterSet counters) {
+  if (const auto known = configs_.find(counters); known != configs_.end()) return known->second;
+  Config made;
+  for (size_t index = 0; index < order()->counters.size(); index++) {
+    if (counters >> index & 1U) made.names.push_back(order()->counters[index].c_str());
+  }
+  PARAMETERS(CUpti_Profiler_Host_Initialize_Params, host);
+  host.profilerType = CUPTI_PROFILER_TYPE_RANGE_PROFILER;
+  host.pChipName = chip_.c_str();
+  CUPTI(cuptiProfilerHostInitialize, &host);
+  made.host = host.pHostObject;
+
+  PARAMETERS(CUpti_Profiler_Host_ConfigAddMetrics_Params, add);
+  add.pHostObject = made.host;
+  add.ppMetricNames = made.names.data();
+  add.numMetrics = made.names.size();
+  CUPTI(cuptiProfilerHostConfigAddMetrics, &add);
+
+  PARAMETERS(CUpti_Profiler_Host_GetConfigImageSize_Params, size);
+  size.pHostObject = made.host;
+  CUPTI(cuptiProfilerHostGetConfigImageSize, &size);
+  made.image.resize(size.configImageSize);
+  PARAMETERS(CUpti_Profiler_Host_GetConfigImage_Params, image);
+  image.pHostObject = made.host;
+  image.configImageSize = made.image.size();
+  image.pConfigImage = made.image.data();
+  CUPTI(cuptiProfilerHostGetConfigImage, &image);
+
+  PARAMETERS(CUpti_Profiler_Host_GetNumOfPasses_Params, passes);
+  passes.configImageSize = made.image.size();
+  passes.pConfigImage = made.image.data();
+  CUPTI(cuptiProfilerHostGetNumOfPasses, &passes);
+  made.one_pass = passes.numOfPasses == 1;
+  if (!made.one_pass) {
+    PARAMETERS(CUpti_Profiler_Host_Deinitialize_Params, release);
+    release.pHostObject = made.host;
+    CUPTI(cuptiProfilerHostDeinitialize, &release);
+  }
+  return configs_[counters] = std::move(made);
+}
+
+CounterSet Profiler::fitting(CounterSet wanted) {
+  if (const auto known = fitting_.find(wanted); known != fitting_.end()) return known->second;
+  CounterSet taken = wanted && config(wanted).one_pass ? wanted : 0;
+  for (CounterSet bit = 1; bit && taken != wanted; bit <<= 1U) {
+    if ((wanted & bit) && config(taken | bit).one_pass) taken |= bit;
+  }
+  return fitting_[wanted] = taken;
+}
+
+void Profiler::enable() {
+  PARAMETERS(CUpti_RangeProfiler_Enable_Params, enable);
+  enable.ctx = context_;
+  CUptiResult result = CUPTI_TRY(cuptiRangeProfilerEnable, &enable);
+  for (int tries = 1; result == CUPTI_ERROR_HARDWARE_BUSY && tries < busy_tries; tries++) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    result = CUPTI_TRY(cuptiRangeProfilerEnable, &enable);
+  }
+  check(result, "cuptiRangeProfilerEnable");
+  object_ = enable.pRangeProfilerObject;
+}
+
+void Profiler::start(CounterSet counters) {
+  if (!object_) enable();
+  Config& chosen = config(counters);
+  PARAMETERS(CUpti_RangeProfiler_GetCounterDataSize_Params, size);
+  size.pRangeProfilerObject = object_;
+  size.pMetricNames = chosen.names.data();
+  size.numMetrics = chosen.names.size();
+  size.maxNumOfRanges = size.maxNumRangeTreeNodes = most_ranges;
+  CUPTI(cuptiRangeProfilerGetCounterDataSize, &size);
+  data_.assign(size.counterDataSize, 0);
+
+  PARAMETERS(CUpti_RangeProfiler_CounterDataImage_Initialize_Params, image);
+  image.pRangeProfilerObject = object_;
+  image.counterDataSize = data_.size();
+  image.pCounterData = data_.data();
+  CUPTI(cuptiRangeProfilerCounterDataImageInitialize, &image);
+
+  // With user ranges, user replay and one pass, nothing is saved, restored or replayed.
+  PARAMETERS(CUpti_RangeProfiler_SetConfig_Params, settings);
+  settings.pRangeProfilerObject = object_;
+  settings.configSize = chosen.image.size();
+  settings.pConfig = chosen.image.data();
+  settings.counterDataImageSize = data_.size();
+  settings.pCounterDataImage = data_.data();
+  settings.range = CUPTI_UserRange;
+  settings.replayMode = CUPTI_UserReplay;
+  settings.maxRangesPerPass = most_ranges;
+  settings.numNestingLevels = settings.minNestingLevel = settings.targetNestingLevel = 1;
+  CUPTI(cuptiRangeProfilerSetConfig, &settings);
+
+  PARAMETERS(CUpti_RangeProfiler_Start_Params, begin);
+  begin.pRangeProfilerObject = object_;
+  CUPTI(cuptiRangeProfilerStart, &begin);
+  counters_ = counters;
+  started_at_ = now();
+}
+
+void Profiler::open_range(uint32_t id, CounterSet counters) {
+  if (!is_open_) DRIVER(cuCtxSynchronize, );  // what was launched outside any range must not run into this one
+  close_range();
+  if (counters != counters_ || ranges_.size() == most_ranges || now() - started_at_ > longest_undecoded) decode();
+  if (ranges_.empty()) start(counters);
+  const std::string name = std::to_string(id);
+  PARAMETERS(CUpti_RangeProfiler_PushRange_Params, push);
+  push.pRangeProfilerObject = object_;
+  push.pRangeName = name.c_str();
+  CUPTI(cuptiRangeProfilerPushRange, &push);
+  ranges_.push_back(id);
+  launches_.push_back(0);
+  is_open_ = true;
+  opened_at_ = now();
+}
+
+void Profiler::close_range() {
+  if (!is_open_) return;
+  is_open_ = false;
+  DRIVER(cuCtxSynchronize, );
+  PARAMETERS(CUpti_RangeProfiler_PopRange_Params, pop);
+  pop.pRangeProfilerObject = object_;
+  CUPTI(cuptiRangeProfilerPopRange, &pop);
+}
+
+void Profiler::decode() {
+  close_range();
+  if (ranges_.empty()) return;
+  const auto ranges = std::exchange(ranges_, {});
+  const auto launches = std::exchange(launches_, {});
+  PARAMETERS(CUpti_RangeProfiler_Stop_Params, stop);
+  stop.pRangeProfilerObject = object_;
+  CUPTI(cuptiRangeProfilerStop, &stop);
+  PARAMETERS(CUpti_RangeProfiler_DecodeData_Params, decoded);
+  decoded.pRangeProfilerObject = object_;
+  CUPTI(cuptiRangeProfilerDecodeData, &decoded);
+  PARAMETERS(CUpti_RangeProfiler_GetCounterDataInfo_Params, info);
+  info.pCounterDataImage = data_.data();
+  info.counterDataImageSize = data_.size();
+  CUPTI(cuptiRangeProfilerGetCounterDataInfo, &info);
+  if (decoded.numOfRangeDropped || info.numTotalRanges != ranges.size()) {
+    Event("error").with("text", "CUPTI dropped ranges").write();
+    return;
+  }
+  Config& chosen = config(counters_);
+  std::vector<std::vector<double>> values(ranges.size(), std::vector<double>(chosen.names.size()));
+  for (size_t index = 0; index < ranges.size(); index++) {
+    PARAMETERS(CUpti_Profiler_Host_EvaluateToGpuValues_Params, evaluate);
+    evaluate.pHostObject = chosen.host;
+    evaluate.pCounterDataImage = data_.data();
+    evaluate.counterDataImageSize = data_.size();
+    evaluate.rangeIndex = index;
+    evaluate.ppMetricNames = chosen.names.data();
+    evaluate.numMetrics = chosen.names.size();
+    evaluate.pMetricValues = values[index].data();
+    CUPTI(cuptiProfilerHostEvaluateToGpuValues, &evaluate);
+  }
+  Event event("ranges");
+  event.with("ids", ranges).with("launches", launches).with("counters", chosen.names).with("values", values).write();
+}
+
+void Profiler::disable() {
+  if (!object_) return;
+  PARAMETERS(CUpti_RangeProfiler_Disable_Params, disable);
+  disable.pRangeProfilerObject = std::exchange(object_, nullptr);
+  CUPTI(cuptiRangeProfilerDisable, &disable);
+}

@@ -1,0 +1,53 @@
+// CUPTI's Range Profiler on one context. Every method throws on failure.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "api.h"
+#include "order.h"
+
+class Profiler {
+ public:
+  Profiler(CUcontext context, CUdevice device);
+
+  // As many of these counters as fit one pass, the first ones first.
+  CounterSet fitting(CounterSet wanted);
+  CounterSet counters() const { return counters_; }
+  bool is_enabled() const { return object_ != nullptr; }
+  uint32_t range() const { return is_open_ ? ranges_.back() : 0; }
+  uint64_t opened_at() const { return opened_at_; }
+  void count_launch() { launches_.back()++; }
+
+  // These wait for the GPU. The context must be current.
+  void open_range(uint32_t id, CounterSet counters);
+  void close_range();
+  // Closes the range, and writes the values of all ranges so far.
+  void decode();
+  // Lets another process count on this GPU.
+  void disable();
+
+ private:
+  struct Config {
+    std::vector<const char*> names;
+    std::vector<uint8_t> image;
+    CUpti_Profiler_Host_Object* host = nullptr;
+    bool one_pass = false;
+  };
+
+  Config& config(CounterSet counters);
+  void enable();
+  void start(CounterSet counters);
+
+  CUcontext context_;
+  std::string chip_;
+  std::map<CounterSet, Config> configs_;
+  std::map<CounterSet, CounterSet> fitting_;
+  CUpti_RangeProfiler_Object* object_ = nullptr;
+  std::vector<uint8_t> data_;
+  CounterSet counters_ = 0;
+  std::vector<uint32_t> ranges_, launches_;  // not yet decoded
+  bool is_open_ = false;
+  uint64_t opened_at_ = 0, started_at_ = 0;
+};

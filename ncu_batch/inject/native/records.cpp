@@ -1,0 +1,131 @@
+#include "records.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cmath>
+#include <cstdio>
+#include <ctime>
+
+#include "order.h"
+
+namespace {
+
+constexpr size_t most_pending = size_t{1} << 20U;
+std::atomic<Records*> current{nullptr};
+thread_local uint32_t own_thread = 0;
+
+int create(const std::string& path) { return open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666); }
+
+bool write_all(int file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(file, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    bytes.remove_prefix(written < 0 ? 0 : static_cast<size_t>(written));
+  }
+  return true;
+}
+
+}  // namespace
+
+uint64_t now() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + static_cast<uint64_t>(time.tv_nsec);
+}
+
+uint32_t thread_id() {
+  if (!own_thread) own_thread = static_cast<uint32_t>(syscall(SYS_gettid));
+  return own_thread;
+}
+
+void Event::write() const { records().add_line(text_ + "}\n"); }
+
+std::string Event::json(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char letter : text) {
+    if (letter == '"' || letter == '\\') quoted += '\\';
+    quoted += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
+  }
+  return quoted + '"';
+}
+
+// Counters are whole numbers. Printing them as such also keeps the program's locale out.
+std::string Event::json(double number) {
+  return number >= 0 && number < 0x1p64 && number == std::floor(number) ? json(static_cast<uint64_t>(number)) : "null";
+}
+
+Records::Records() {
+  // A process that calls exec keeps its id, so the time is part of the name.
+  const std::string name = '/' + std::to_string(getpid()) + '-' + std::to_string(now());
+  const std::string folder = order()->records + name;
+  mkdir(folder.c_str(), 0777);
+  const std::array<const char*, stream_count> names = {"/events", "/texts", "/nvtx", "/launches", "/trace", "/copies"};
+  for (size_t stream = 0; stream < stream_count; stream++) files_.at(stream) = create(folder + names.at(stream));
+  status_file_ = create(order()->scratch + name + ".status");
+}
+
+void Records::append(Stream stream, const void* data, size_t size) {
+  const std::lock_guard lock(mutex_);
+  if (pending_.at(stream).append(static_cast<const char*>(data), size).size() > most_pending) flush();
+}
+
+uint64_t Records::open_nvtx(NvtxKind kind, std::string_view text) {
+  const std::lock_guard lock(mutex_);
+  pending_[texts].append(text).push_back('\0');
+  const NvtxRecord record{now(), 0, thread_id(), kind};
+  append(nvtx, &record, sizeof record);
+  return texts_++;
+}
+
+void Records::close_nvtx(uint64_t opened) {
+  const NvtxRecord record{now(), opened, thread_id(), NvtxKind::end};
+  append(nvtx, &record, sizeof record);
+}
+
+void Records::show(const Status& status) {
+  [[maybe_unused]] const ssize_t written = pwrite(status_file_, &status, sizeof status, 0);
+}
+
+void Records::flush() {
+  const std::lock_guard lock(mutex_);
+  const int before = errno;  // the program may be about to read it
+  for (size_t stream = 0; stream < stream_count; stream++) {
+    // After a failed write nothing more is written, so that no file has a gap. The end record is then absent.
+    failed_ = failed_ || !write_all(files_.at(stream), pending_.at(stream));
+    pending_.at(stream).clear();
+  }
+  errno = before;
+}
+
+void Records::abandon() {
+  for (const int file : files_) close(file);
+  close(status_file_);
+}
+
+Records& records() {
+  static std::atomic_flag creating = ATOMIC_FLAG_INIT;
+  while (!current.load()) {
+    if (creating.test_and_set()) continue;
+    if (!current.load()) current = new Records;
+    creating.clear();
+  }
+  return *current.load();
+}
+
+void renew_records() {
+  own_thread = 0;
+  if (Records* parents = current.exchange(nullptr)) parents->abandon();
+}
+
+bool write_whole_file(const std::string& path, std::string_view bytes) {
+  if (access(path.c_str(), F_OK) == 0) return true;
+  const std::string draft = path + '.' + std::to_string(thread_id());
+  const int file = create(draft);
+  const bool written = write_all(file, bytes);
+  return close(file) == 0 && written && rename(draft.c_str(), path.c_str()) == 0;
+}

@@ -1,0 +1,236 @@
+#include "session.h"
+
+#include <unistd.h>
+
+#include <utility>
+
+#include "activity.h"
+#include "nvtx.h"
+
+namespace {
+
+constexpr uint64_t second = 1'000'000'000;
+
+// Processes tell each other, and ncu-batch tells them, through files that exist or not.
+bool is_signalled(const char* name) { return access((order()->scratch + '/' + name).c_str(), F_OK) == 0; }
+
+}  // namespace
+
+std::pair<CUstream, uint32_t> Session::key(CUstream stream) {
+  return {stream, stream == CU_STREAM_PER_THREAD ? thread_id() : 0};
+}
+
+bool Session::is_captured(CUstream stream) const {
+  if (captures_.empty() || !stream || stream == CU_STREAM_LEGACY) return false;
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  DRIVER_TRY(cuStreamIsCapturing, stream, &status);  // other streams join a capture through events
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+Session::Context& Session::context(CUcontext handle) {
+  const auto [place, is_new] = contexts_.try_emplace(handle);
+  if (is_new) {
+    const CurrentContext current(handle);
+    DRIVER(cuCtxGetDevice, &place->second.device);
+  }
+  return place->second;
+}
+
+void Session::guarded(Context& own, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const std::exception& error) {
+    Event("error").with("text", error.what()).write();
+    own.failed = true;
+    try {
+      if (own.profiler) own.profiler->disable();
+    } catch (const std::exception& further) {
+      Event("error").with("text", further.what()).write();
+    }
+    own.profiler.reset();
+  }
+}
+
+void Session::launch_begins(CUcontext handle, CUstream stream, const Work& work, const LaunchRecord& record) {
+  launching_ = nullptr;
+  if (window_ == Window::over) return;
+  if (status_.saved || !status_.all_launches) {
+    // On disk at once: from here on, a sudden end of the process may lose launches.
+    status_.saved = 0;
+    Event("working").write();
+    records().flush();
+  }
+  Context& own = context(handle);
+  has_collectives_ |= work.collective;
+  status_.kernel = work.kernel;
+  status_.other_stream = status_.all_launches && key(stream) != last_stream_;
+  // Waiting for the GPU would spoil a capture that is under way.
+  if (is_counting() && !own.failed && captures_.empty()) guarded(own, [&] { place_boundary(handle, own, work); });
+  if (work.delay) delayed_ = true;
+  last_stream_ = key(stream);
+  steps_at_last_launch_ = finished_steps();
+
+  launching_ = &own;
+  launch_counts_ = is_counting() && (work.graph || !work.collective);
+  launch_ = record;
+  launch_.issued = now();
+  launch_.kernel = work.kernel;
+  launch_.graph = work.graph;
+  launch_.range = own.profiler ? own.profiler->range() : 0;
+  launch_.thread = thread_id();
+  launch_.device = static_cast<uint32_t>(own.device);
+}
+
+void Session::place_boundary(CUcontext handle, Context& own, const Work& work) {
+  const CounterSet wanted = work.needs | order()->preload;
+  if (!own.profiler && wanted) own.profiler.emplace(handle, own.device);
+  if (!own.profiler) return;
+  Profiler& profiler = *own.profiler;
+  const bool is_open = profiler.range() != 0;
+  if (work.joined && (is_open || order()->isolate)) return;
+
+  const CounterSet needed = profiler.fitting(wanted);
+  const bool is_covered = (needed & ~profiler.counters()) == 0;
+  const bool at_step_end = finished_steps() != steps_at_last_launch_;
+  const bool may_wait = !delayed_ && (!has_collectives_ || at_step_end);
+  const bool wants_own_value = order()->per_launch && work.needs && status_.launches >= order()->skip;
+  const bool chosen = is_open && may_wait && (wants_own_value || work.delay || tick_is_due(profiler));
+  const bool forced = (needed || (work.delay && profiler.counters())) && (!is_open || !is_covered);
+  if (!chosen && !forced) return;
+
+  // Changing the counters costs five boundaries, so those in use stay while there is room.
+  const CounterSet both = needed | profiler.counters();
+  const CounterSet counters = profiler.fitting(both) == both ? both : needed;
+  wait_in_boundary([&] { profiler.open_range(++ranges_, counters); });
+}
+
+bool Session::tick_is_due(const Profiler& profiler) const {
+  const bool inside_step = finished_steps() && finished_steps() == steps_at_last_launch_;
+  return order()->ticks && now() - profiler.opened_at() > (inside_step ? 2 * second : second);
+}
+
+void Session::wait_in_boundary(const std::function<void()>& action) {
+  records().flush();
+  status_.boundary_since = now();
+  records().show(status_);
+  auto leave = [this] {
+    status_.boundary_time += now() - std::exchange(status_.boundary_since, 0);
+    records().show(status_);
+  };
+  try {
+    action();
+  } catch (const std::exception&) {
+    leave();
+    throw;
+  }
+  leave();
+}
+
+void Session::launch_ends(bool succeeded) {
+  Context* own = std::exchange(launching_, nullptr);
+  if (!own) return;
+  if (succeeded) {
+    records().add(last_launch_ = launch_);
+    status_.all_launches++;
+    status_.launches += launch_counts_;
+    single_launches_ += launch_.kernel != 0;
+    if (launch_.range) own->profiler->count_launch();
+  }
+  if (order()->isolate && launch_.range && !delayed_) {
+    guarded(*own, [&] { wait_in_boundary([&] { own->profiler->close_range(); }); });
+  }
+}
+
+void Session::save() {
+  if (!captures_.empty()) return;
+  for (auto& entry : contexts_) {
+    Context& own = entry.second;
+    guarded(own, [&] {
+      const CurrentContext current(entry.first);
+      if (!status_.saved) DRIVER(cuCtxSynchronize, );
+      if (own.profiler) own.profiler->decode();
+    });
+  }
+  if (!status_.saved) {
+    flush_trace(true);
+    records().flush();
+    Event("saved").with("launches", status_.all_launches).with("time", now()).write();
+    status_.saved = 1;
+  }
+  records().flush();
+  records().show(status_);
+}
+
+// Another process can count on the GPU only once we have let go of it.
+void Session::release() {
+  for (auto& entry : contexts_) {
+    Context& own = entry.second;
+    if (!own.profiler || !own.profiler->is_enabled() || own.profiler->range()) continue;
+    guarded(own, [&] {
+      const CurrentContext current(entry.first);
+      own.profiler->decode();
+      own.profiler->disable();
+    });
+  }
+}
+
+void Session::region_opens() {
+  if (window_ == Window::open || window_ == Window::over) return;
+  if (is_counting()) save();
+  if (!std::exchange(had_region_, true)) status_.launches = 0;
+  window_ = Window::open;
+  write_whole_file(order()->scratch + "/region", "");
+  Event("region").with("opens", true).with("time", now()).write();
+  records().flush();
+}
+
+// A stop without a start only saves. The injected Python uses that before `os._exit`.
+void Session::region_closes() {
+  if (window_ == Window::open) {
+    window_ = Window::closed;
+    Event("region").with("opens", false).with("time", now()).write();
+  }
+  if (window_ != Window::over) save();
+}
+
+void Session::context_ends(CUcontext handle) {
+  if (!contexts_.count(handle)) return;
+  if (window_ != Window::over) save();
+  release();
+  contexts_.erase(handle);
+}
+
+void Session::process_ends() {
+  if (window_ == Window::over) return;
+  uint32_t enabled = 0;
+  CUPTI_TRY(cuptiGetCallbackState, &enabled, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API,
+            CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel);
+  if (!enabled) Event("blind").with("text", "another tool in the program shut CUPTI down").write();
+  captures_.clear();
+  save();
+  release();
+  window_ = Window::over;
+}
+
+bool Session::gpu_is_idle() const {
+  return traced_launches() >= single_launches_ && last_traced_correlation() >= last_launch_.correlation;
+}
+
+void Session::look_around() {
+  if (window_ == Window::over) return;
+  if (window_ == Window::provisional && is_signalled("region")) {
+    window_ = Window::closed;
+    status_.launches = 0;
+    save();
+  }
+  if (is_signalled("finish") && captures_.empty()) {
+    save();
+    release();
+    window_ = Window::over;
+  }
+  // Saving waits for the GPU, so it is done only when that cannot hold up the program.
+  if (!status_.saved && now() - last_launch_.issued > second && gpu_is_idle()) save();
+  if (!is_counting() && captures_.empty()) release();
+  records().flush();
+  records().show(status_);
+}
