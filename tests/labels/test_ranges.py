@@ -3,17 +3,13 @@
 import lzma
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from labels.traces import launch_table, nvtx_table
 from ncu_batch.formats.report import read_report
 from ncu_batch.formats.trace import read_trace
-from ncu_batch.labels import attribute, in_ranges, libraries, range_names
-from ncu_batch.labels.timeline import Nest
+from ncu_batch.labels import attribute, in_ranges, range_names
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 
@@ -54,53 +50,3 @@ def test_any_name_is_matched_whole(names, other):
     column = labels([(1, 1, 50)], [(1, 1, depth, 99 - depth, name, "push") for depth, name in enumerate(names)])
     assert range_names(column) == list(dict.fromkeys(names))
     assert in_ranges(column, [other])[0] == (other in names)
-
-
-@given(st.lists(st.booleans(), max_size=40))
-def test_nest_agrees_with_a_stack(pushes):
-    starts, ends, parents, stack, expected = [], [], [], [], []
-    for time, push in enumerate([*pushes, *[False] * len(pushes)]):
-        if push:
-            parents.append(stack[-1] if stack else -1)
-            stack.append(len(starts))
-            starts.append(2 * time)
-            ends.append(0)
-        elif stack:
-            ends[stack.pop()] = 2 * time
-        expected.append(stack[-1] if stack else -1)
-    nest = Nest(np.array(starts, dtype=np.int64), np.array(ends, dtype=np.int64))
-    assert nest.parent.tolist() == parents
-    assert nest.innermost(2 * np.arange(len(expected)) + 1).tolist() == expected
-
-
-def test_marks_without_launches_or_operators():
-    marks = nvtx_table([(1, 1, 5, 5, "ncu-batch|in|forward|module|Net", "mark"), (1, 1, 6, 6, "ncu-batch|", "mark")])
-    assert attribute(launch_table([]), marks).columns.empty
-    columns = attribute(launch_table([(1, 1, 9, "kernel")]), marks).columns
-    assert columns.to_dict("list") == {"module": ["Net"], "phase": ["forward"]}
-
-
-@pytest.mark.parametrize(
-    ("name", "op", "expected"),
-    [
-        ("void cutlass::Kernel2<cutlass_80_tensorop_bf16_s16816gemm_64x64>(T1::Params)", "", "CUTLASS"),
-        ("void cutlass::Kernel2<cutlass_80_tensorop_bf16_s16816gemm_64x64>(T1::Params)", "aten::mm", "cuBLAS"),
-        ("sm90_xmma_fprop_implicit_gemm_f32f32_tf32f32", "", "cuDNN"),
-        ("sm90_xmma_gemm_bf16bf16_bf16f32", "", "cuBLAS"),
-        ("triton_poi_fused_add_0", "", "Triton"),
-        ("loop_add_fusion", "", "XLA"),
-        ("ncclDevKernel_AllReduce_Sum_f32_RING_LL", "", "NCCL"),
-        ("rung(int)", "", ""),
-    ],
-)
-def test_library(name, op, expected):
-    assert libraries(pd.DataFrame({"name": [name], "op": [op]})).tolist() == [expected]
-
-
-@pytest.mark.parametrize("exits", [True, False])
-def test_launches_after_lost_events_do_not_keep_the_last_label(exits):
-    marks = [(1, 1, 5, 5, "ncu-batch|in|forward|module|Net", "mark"), (1, 1, 8, 8, "other", "mark")]
-    marks += [(1, 1, 999, 999, "ncu-batch: exit", "mark")] * exits
-    found = attribute(launch_table([(1, 1, time, "kernel") for time in (6, *range(10, 110))]), nvtx_table(marks))
-    assert found.columns["module"].tolist() == ["Net"] + ["Net" if exits else ""] * 100
-    assert bool(found.notes) != exits

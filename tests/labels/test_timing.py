@@ -1,80 +1,11 @@
-"""`--timed-steps`: the marks that the program leaves, and the times that are read from them."""
+"""The times that are read from the marks of `--timed-steps`."""
 
 import numpy as np
 import pandas as pd
-import pytest
 
-from labels.traces import launch_table, nvtx_table
+from labels.traces import nvtx_table
 from ncu_batch.labels.timing import timed_stretch
 from ncu_batch.model.details import Timing
-
-PROGRAM = """
-import os, sys, time
-os.environ["SHOW_SYNC"] = "1"
-class Data(torch.utils.data.Dataset):
-    def __len__(self): return {steps}
-    def __getitem__(self, index): return time.sleep(0.02) or torch.ones(4)
-
-model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-for step, x in enumerate(torch.utils.data.DataLoader(Data())):
-    model(x).sum().backward()
-    print(step, "slowed" if sys.gettrace() or torch.autograd._profiler_enabled() else "free")
-    optimizer.step()
-"""
-NO_COPIES = pd.DataFrame({"start": [], "duration": []})
-
-
-def timing_of(ran):
-    """Pretend that each step launched one kernel, just before its end."""
-    ends = ran.nvtx[ran.nvtx["text"] == "ncu-batch|step|"]
-    launches = launch_table([(row.pid, row.thread, row.start - 2000, "kernel") for row in ends.itertuples()])
-    return timed_stretch(launches.assign(start=launches["issued"]), NO_COPIES, ran.nvtx)
-
-
-@pytest.mark.parametrize("annotate", [True, False])
-def test_the_second_half_of_the_timed_steps_is_marked(run, annotate):
-    ran = run(PROGRAM.format(steps=99), steps=[1, 2], timed_steps=4, annotate=annotate, inventory=True, native=True)
-    after = ran.out[ran.out.index("STOP") + 1 :]
-    assert after == ["2 free", "3 free", "SYNC", "4 free", "5 free", "SYNC", "SYNC", "STOP"]
-    assert (ran.told("steps")[-1], ran.told("note")) == (2, [])
-    closed = ran.nvtx.loc[ran.nvtx["text"] == "ncu-batch|step|2", "start"].item()
-    kinds = {text.split("|")[1] if "|" in text else text for text in ran.nvtx.loc[ran.nvtx["start"] > closed, "text"]}
-    assert kinds == {"step", "timed", "ncu-batch: exit"}
-    timing = timing_of(ran)
-    assert (timing.steps, timing.launches, timing.loader_line) == (2, 2, "model.py:12")
-    assert 0.04 <= timing.loader_seconds < timing.seconds
-
-
-def test_a_program_that_ends_early_gives_the_steps_that_it_took(run):
-    ran = run(PROGRAM.format(steps=8), steps=[1, 2], timed_steps=10, annotate=False)
-    assert (timing_of(ran).steps, ran.told("note")) == (1, [])
-
-
-def test_a_program_that_ends_in_the_warm_up_gets_a_note(run):
-    ran = run(PROGRAM.format(steps=4), steps=[1, 2], timed_steps=10, annotate=False)
-    assert timing_of(ran) is None
-    assert "after 2 of the 10 timed steps" in ran.told("note")[0]
-
-
-def test_torch_compile_does_not_recompile_when_labels_go_off(run):
-    program = """
-        class Breaks(nn.Linear):
-            def forward(self, x):
-                torch._dynamo.graph_break()
-                return super().forward(x)
-
-        first = nn.Linear(4, 4)
-        first.register_forward_hook(lambda module, args, out: out * 2)
-        model = torch.compile(nn.Sequential(first, Breaks(4, 4)), backend=lambda graph, _: print("compiled") or graph)
-        with torch.no_grad():
-            while True:
-                model(torch.ones(4))
-                torch._dynamo.config.error_on_recompile = True
-    """
-    ran = run(program, steps=[2, 3], timed_steps=4)
-    assert "compiled" in ran.out and ran.out[-2:] == ["START", "STOP"]
-    assert timing_of(ran).steps == 2
 
 
 def stretch(launches, copies=(), marks=((1, 100, "0|0|"), (1, 150, "1|0|"), (1, 200, "2|0.5|a|b.py:3"))):

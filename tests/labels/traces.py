@@ -1,4 +1,4 @@
-"""Tables as `read.trace` gives them, for traces that no GPU made."""
+"""Tables as `formats.trace` gives them, for traces that no GPU made."""
 
 import re
 import sqlite3

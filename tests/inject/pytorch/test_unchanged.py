@@ -1,5 +1,7 @@
 """Labels must not change what runs."""
 
+from pathlib import Path
+
 import pytest
 
 COMPILED = """
@@ -114,9 +116,8 @@ def test_analytic_flops_are_torch_s_own_count(run):
 
 def test_generate_is_one_step_of_prefill_and_decode(run):
     pytest.importorskip("transformers", reason="needs transformers")
-    from labels.conftest import STAND_IN
 
-    ran = run("", steps=[1, 2], command=(STAND_IN.parents[1] / "workloads" / "labelled.py", "generate"))
+    ran = run("", steps=[1, 2], command=(Path(__file__).parents[2] / "workloads" / "labelled.py", "generate"))
     assert (ran.out, ran.told("steps")) == (["START", "STOP"], [1, 2])
     table = ran.labels().columns
     head = table[(table["step"] == "1") & (table["module"] == "LlamaForCausalLM.lm_head")]

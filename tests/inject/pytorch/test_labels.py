@@ -1,8 +1,8 @@
 """The labels of a training loop, from real torch."""
 
 import pytest
-
 from labels.traces import launches_of, thinned, with_autograd_thread
+
 from ncu_batch.labels import in_ranges
 
 PROGRAM = """

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from labels.traces import launches_of, read_events, thinned
 
 import ncu_batch.inject
-from labels.traces import launches_of, read_events, thinned
 from ncu_batch.labels import attribute
 
 STAND_IN = Path(__file__).with_name("stand_in")
