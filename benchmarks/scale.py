@@ -24,19 +24,19 @@ from pathlib import Path
 import pandas as pd
 
 from ncu_batch.engines.inventory import build_inventory
-from ncu_batch.engines.ncu.plan.planner import plan
+from ncu_batch.engines.ncu.assessment import NcuAssessment
+from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan, matched, write_attempt
 from ncu_batch.formats.report import read_report
 from ncu_batch.formats.trace import read_trace
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.formulas import named
-from ncu_batch.model.attempt import Attempt, Outcome, Plan, Proof
+from ncu_batch.model.attempt import Outcome, Proof
 from ncu_batch.model.launch import Inventory
 from ncu_batch.model.request import Request
 from ncu_batch.model.run import Job
 from ncu_batch.report.text import summary
 from ncu_batch.runs import load
 from ncu_batch.store.folder import RunFolder
-from ncu_batch.totals.selection import matched
 
 RECORDINGS = Path(__file__).parents[1] / "tests" / "recordings"
 BF16 = "sm__ops_path_tensor_src_bf16_dst_fp32.sum"
@@ -77,7 +77,7 @@ def one_step(kind: str, inventory: Inventory) -> pd.DataFrame:
         return read_report(file, BF16.__eq__).launches
 
 
-def as_ncu_would(step: Plan, inventory: Inventory, recorded: pd.DataFrame) -> tuple[pd.DataFrame, tuple[Proof, ...]]:
+def as_ncu_would(step: NcuPlan, inventory: Inventory, recorded: pd.DataFrame) -> tuple[pd.DataFrame, tuple[Proof, ...]]:
     rows = recorded.iloc[matched(inventory, step.filter) % len(recorded)].reset_index(drop=True)
     text = {"process": inventory.processes[0], "code": "recorded"}
     readings = rows.assign(**text, **{c: 0.0 for c in step.counters if c != BF16}).astype(
@@ -102,8 +102,8 @@ def measure(trace: Path, kind: str, steps: int) -> dict[str, float]:
     run.write_job(job)
     while True:
         with timed("plan"):
-            step = plan(job, attempts)
-        if not isinstance(step, Plan):
+            step = NcuAssessment(job, attempts).next_step()
+        if not isinstance(step, NcuPlan):
             break
         folder = run.next_attempt()
         if step.purpose == "inventory":
@@ -111,12 +111,13 @@ def measure(trace: Path, kind: str, steps: int) -> dict[str, float]:
                 inventory = build_inventory(read_trace(trace), {}, {}, job.request)
             assert inventory
             recorded = one_step(kind, inventory)
-            attempts.append(Attempt(folder.number, step, Outcome("finished"), inventory=inventory))
+            attempts.append(NcuAttempt(folder.number, step, Outcome("finished"), inventory=inventory))
         else:
-            attempts.append(Attempt(folder.number, step, Outcome("finished"), *as_ncu_would(step, inventory, recorded)))
+            readings, proofs = as_ncu_would(step, inventory, recorded)
+            attempts.append(NcuAttempt(folder.number, step, Outcome("finished"), readings, proofs=proofs))
         with timed("store"):
             folder.begin(step, [], "")
-            folder.seal(attempts[-1])
+            write_attempt(folder, attempts[-1])
     del attempts, inventory
     with timed("report"):
         result = load(run.path)

@@ -26,6 +26,7 @@ from typing import Any
 
 import psutil
 
+from ncu_batch import engines
 from ncu_batch.collect import preflight
 from ncu_batch.formats.report import read_report
 from ncu_batch.model.request import Request
@@ -208,9 +209,8 @@ def table(figures: dict[str, Figures]) -> str:
 
 def ask_once() -> None:
     """What ncu-batch asks only on its first run on a machine, which no timing is to include."""
-    machine = preflight.survey(Request((sys.executable,), "."), os.environ)
-    preflight.resolve_metrics(("tensor_flops",), machine.ncu, machine.chip)
-    preflight.check_permission(machine.ncu, machine.gpus)
+    request = Request((sys.executable,), ".")
+    list(engines.get("ncu").checks(request, preflight.survey(request, os.environ), os.environ))
 
 
 def measure(work: Work, way: str, known: Figures, shorter: Figures) -> Figures:

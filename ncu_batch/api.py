@@ -71,6 +71,11 @@ def run(
     kernel: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
     strategy: str = "auto",
+    engine: str = "auto",
+    timed_steps: int = 0,
+    tokens: int | None = None,
+    samples: int | None = None,
+    peaks: Mapping[str, float] | None = None,
     verify: bool = False,
     deterministic: bool = False,
     annotate: bool = True,
@@ -96,6 +101,11 @@ def run(
         verify=verify,
         deterministic=deterministic,
         annotate=annotate,
+        engine=engine,
+        timed_steps=timed_steps,
+        tokens=tokens,
+        samples=samples,
+        peaks=dict(peaks or {}),
     )
     options = RunOptions({**os.environ, **(env or {})}, budget, quiet)
     return Run(begin(request, None if output is None else Path(output), options).result)

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,7 +28,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from ncu_batch.engines.ncu.capture import capture
     from ncu_batch.engines.ncu.plan import capture as choice
 
     if args.limit < 1 or (args.top is not None and args.top < 1):
@@ -44,9 +44,29 @@ def main(args: argparse.Namespace) -> int:
             print(f"ncu-batch: taking the first {args.limit} of {len(found):,} launches; see --limit", file=sys.stderr)
         return found[: args.limit]
 
-    report, captured, lost = capture(args.folder, choose, args.output, options.run_options_of(args))
+    report, captured, lost = _capture(args, choose)
     print(f"ncu-batch: captured launches {', '.join(map(str, captured))}", file=sys.stderr)
     if len(lost):
         print(f"ncu-batch: could not capture launches {', '.join(map(str, lost))}", file=sys.stderr)
     print(report)
     return INCOMPLETE if len(lost) else COMPLETE
+
+
+def _capture(args: argparse.Namespace, choose: "Callable[[Measurements], Indices]") -> "tuple[Path, Indices, Indices]":
+    """Returns the report, the launches in it, and those that could not be captured."""
+    import numpy as np
+
+    from ncu_batch.collect.loop import revisit
+    from ncu_batch.engines.ncu.capture import capture, measurements_for
+    from ncu_batch.engines.ncu.engine import ENGINE
+    from ncu_batch.runs import open_run
+
+    run = open_run(args.folder)
+    measurements = measurements_for(run.listed())
+    launches = choose(measurements)
+    further = f"-and-{len(launches) - 1}-more" if len(launches) > 1 else ""
+    output = args.output or run.folder.captures / f"launch-{launches[0]}{further}.ncu-rep"
+    with revisit(run, ENGINE, options.run_options_of(args)) as (session, setup):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        captured = capture(session, setup.ncu, measurements, launches, output)
+    return output, captured, np.setdiff1d(launches, captured)

@@ -31,7 +31,7 @@ def main(args: argparse.Namespace) -> int:
         else:
             from ncu_batch.collect.loop import begin
 
-            request = Request((sys.executable, str(TINY_MATMUL)), os.getcwd(), ncu=args.ncu, nsys=args.nsys)
+            request = Request((sys.executable, str(TINY_MATMUL)), os.getcwd(), **options.given(args, Request))
             result = begin(request, None, options.run_options_of(args)).result
             known = f"By its source, this example does {FLOPS:,} FLOPs."
             return show(replace(result, notes=(known, *result.notes)), args.format, args.by)

@@ -1,4 +1,4 @@
-"""List every kernel, or every launch: of a program (one short nsys pass), a stored run, or a profiler's file."""
+"""List every kernel, or every launch: of a program (in one short start), a stored run, or a profiler's file."""
 
 import argparse
 import json
@@ -70,7 +70,7 @@ def _listed(args: argparse.Namespace) -> "Result":
 
         request = replace(options.request_of(args), metrics=("time",))
         with tempfile.TemporaryDirectory(prefix="ncu-batch-") as folder:
-            return begin(request, Path(folder), options.run_options_of(args), inventory_only=True).listing(Scope())
+            return begin(request, Path(folder), options.run_options_of(args), listing_only=True).listing(Scope())
     if scope.steps or scope.max_launches or (scope.nvtx and not os.path.isdir(args.source)):
         raise BadInput(
             "--steps and --max-launches need a program to start, and --nvtx a program or a run. Leave them out."

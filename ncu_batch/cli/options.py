@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
+from ncu_batch import engines
 from ncu_batch.model.errors import BadInput
-from ncu_batch.model.request import DEFAULT_METRIC, Request, Scope, parse_seconds, parse_steps
+from ncu_batch.model.request import DEFAULT_METRIC, Request, Scope, parse_peak, parse_seconds, parse_steps
 
 if TYPE_CHECKING:
     from ncu_batch.execution.session import RunOptions
@@ -40,6 +41,15 @@ def add_scope_options(parser: argparse.ArgumentParser) -> None:
     add("--no-annotate", dest="annotate", action="store_false", help="inject no PyTorch labels")
 
 
+def add_efficiency_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("utilisation").add_argument
+    add("--timed-steps", type=int, metavar="N", help="after the window of --steps, time N more steps at full speed")
+    add("--tokens", type=int, metavar="N", help="the tokens in one step, for rates")
+    add("--samples", type=int, metavar="N", help="the samples in one step, for rates")
+    peak = "the card's FLOP/s for a number type, such as bf16=989e12; repeatable (default: its data sheet)"
+    add("--peak", dest="peaks", type=checked(parse_peak), action="append", metavar="TYPE=FLOPS", help=peak)
+
+
 def add_recovery_options(parser: argparse.ArgumentParser) -> None:
     add, time = parser.add_argument_group("hangs and time").add_argument, checked(parse_seconds)
     add("--budget", type=time, metavar="TIME", help="end in time with what there is, such as 8h")
@@ -52,6 +62,8 @@ def add_recovery_options(parser: argparse.ArgumentParser) -> None:
 
 def add_tool_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("profilers").add_argument
+    engine = "auto takes the fastest that can serve, and goes on with another for what it lacks (default: auto)"
+    add("--engine", choices=("auto", *engines.MODULES), help=engine)
     add("--ncu", type=_tool_path, metavar="PATH", help="Nsight Compute (default: found)")
     add("--nsys", type=_tool_path, metavar="PATH", help="Nsight Systems (default: found)")
 
@@ -78,6 +90,7 @@ def metric_names(given: Iterable[str]) -> tuple[str, ...]:
 def request_of(args: argparse.Namespace) -> Request:
     options = given(args, Request)
     options.update(command=args.command, metrics=metric_names(options.get("metrics", ())) or (DEFAULT_METRIC,))
+    options["peaks"] = dict(options.get("peaks", ()))
     return Request(cwd=os.getcwd(), scope=Scope(**given(args, Scope)), **options)
 
 

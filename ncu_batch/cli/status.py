@@ -85,13 +85,13 @@ def _run_status(folder: Path, as_json: bool) -> int:
 
 
 def _attempt_json(attempt: "Attempt") -> dict[str, Any]:
-    table = attempt.inventory.launches if attempt.inventory else attempt.readings
     return {
         "number": attempt.number,
         "purpose": attempt.plan.purpose,
-        "replay": attempt.plan.replay,
+        "engine": attempt.plan.engine,
+        "replay": attempt.replay,
         "why": attempt.plan.why,
         "end": attempt.outcome.end,
-        "launches": 0 if table is None or attempt.plan.replay == "range" else len(table),
+        "launches": attempt.launches,
         "seconds": round(attempt.outcome.seconds, 1),
     }

@@ -1,41 +1,59 @@
-"""Beginning and resuming a run: plan, attempt, seal, until the plan says stop."""
+"""Begins and resumes a run: plans an attempt and runs it, until the plan says stop."""
 
 import shlex
+import shutil
+import socket
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ncu_batch import engines
 from ncu_batch.collect import preflight, provenance
-from ncu_batch.engines.ncu.listing import take_inventory
-from ncu_batch.engines.ncu.measurements import Measurements, inventory_of
-from ncu_batch.engines.ncu.measuring import run_under_ncu
-from ncu_batch.engines.ncu.plan.cost import costs_of
-from ncu_batch.engines.ncu.plan.planner import Stop, decide, outlook, plan
-from ncu_batch.engines.ncu.sealing import recover, seal
-from ncu_batch.execution.session import OutOfTime, RunOptions, Session, on_gpu
-from ncu_batch.model.attempt import Attempt, Plan
+from ncu_batch.engines.base import Engine, Preview, S, Setup
+from ncu_batch.execution.console import Console
+from ncu_batch.execution.session import Machine, OutOfTime, RunOptions, Session, on_gpu
+from ncu_batch.model.attempt import Attempt, Plan, Stop
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.model.request import Request
 from ncu_batch.model.run import Job
+from ncu_batch.plan.choice import Choice, candidates
 from ncu_batch.process import gpu
+from ncu_batch.process.process_list import end_members, read_members
+from ncu_batch.report.text import headline
 from ncu_batch.runs import StoredRun, open_run
+from ncu_batch.runs.loading import engine_of
 from ncu_batch.store.folder import RunFolder, fresh_path
 from ncu_batch.store.lock import writing
 
 
-def begin(request: Request, path: Path | None, options: RunOptions, *, inventory_only: bool = False) -> StoredRun:
-    """Measure a program into a new folder: `path`, or one under results/."""
+def begin(request: Request, path: Path | None, options: RunOptions, *, listing_only: bool = False) -> StoredRun:
+    """Measures a program into a new folder: `path`, or one under results/."""
+    return _begin(request, path, options, listing_only).stored()
+
+
+def dry_run(request: Request, path: Path | None, options: RunOptions) -> tuple[StoredRun, list[Preview]]:
+    """Lists a program's launches, and returns the run with the attempts that would measure them."""
+    runner = _begin(request, path, options, listing_only=True)
+    run = runner.stored()
+    run.listed()
+    name = run.choice.current
+    assessment = run.choice.assessments[name]
+    if not assessment.inventory:  # it has been handed the run, and must list the launches itself
+        return run, [Preview(f"measuring with the {name} engine", 0.0)]
+    folder = run.folder.next_attempt()
+    return run, engines.get(name).preview(runner.setup(name), assessment.job, folder, assessment.attempts)
+
+
+def _begin(request: Request, path: Path | None, options: RunOptions, listing_only: bool) -> "_Runner":
     if path is not None and path.exists() and not (path.is_dir() and _is_unused(path)):
         go_on = f"Go on with `ncu-batch resume {shlex.quote(str(path))}`, or choose" if RunFolder(path).exists else ""
         raise BadInput(f"{path} is already in use. {go_on or 'Choose'} another folder with -o.")
     machine = preflight.survey(request, options.variables)
-    formulas = preflight.resolve_metrics(request.metrics, machine.ncu, machine.chip)
+    job, setups = _new_job(request, machine, options)
     preflight.check_room(path or Path())
-    environment = provenance.environment_of(request, machine, options.variables)
-    job = Job(request, formulas, environment, time.strftime("%Y-%m-%dT%H:%M:%S%z"))
 
     folder = RunFolder(path or fresh_path(request.command))
     folder.path.mkdir(parents=True, exist_ok=True)
@@ -43,94 +61,208 @@ def begin(request: Request, path: Path | None, options: RunOptions, *, inventory
         if folder.exists:
             raise BadInput(f"Another run has just taken {folder.path}. Choose another folder with -o.")
         folder.write_job(job)
-        return _sit(folder, job, [], machine, options, lock, inventory_only)
+        runner = _Runner(folder, job, machine, options, setups)
+        runner.collect(lock, listing_only)
+    return runner
 
 
 def _is_unused(path: Path) -> bool:
-    """Empty, but for what a run leaves that is killed before it has written its request."""
+    """True for a folder that is empty, or has only what a run leaves that is killed before it wrote its request."""
     return all(entry == RunFolder(path).lock or entry.name.startswith(".run.json") for entry in path.iterdir())
 
 
+def _new_job(request: Request, machine: Machine, options: RunOptions) -> tuple[Job, dict[str, Setup]]:
+    names, setup, dropped = preflight.choose_engine(request, machine, options.variables)
+    for name, why in dropped.items():
+        Console(options.quiet).say(f"not using the {name} engine: {why}")
+    environment = provenance.environment_of(request, machine, options.variables)
+    job = Job(request, setup.formulas, environment, time.strftime("%Y-%m-%dT%H:%M:%S%z"), names, dropped)
+    return _with_setup(job, names[0], setup), {names[0]: setup}
+
+
+def _with_setup(job: Job, name: str, setup: Setup) -> Job:
+    environment = replace(job.environment, **setup.versions)  # type: ignore[arg-type]
+    return replace(job, environment=environment, resolved=job.resolved | {name: setup.formulas})
+
+
 def resume(path: Path, options: RunOptions, changes: Mapping[str, Any] | None = None) -> StoredRun:
-    """Go on with a run. `changes` replaces fields of its request that cannot alter a total, such as `retries`."""
+    """Goes on with a run. `changes` replaces fields of its request that cannot alter a total, such as `retries`."""
     folder = RunFolder(path)
     folder.job()
     with writing(folder.lock) as lock:
         stored = replace(open_run(path), running=False)
-        job = replace(stored.job, request=replace(stored.job.request, **(changes or {})))
-        step = plan(job, stored.attempts, forgiven=len(stored.attempts))
+        job = _reopened(stored, replace(stored.job.request, **(changes or {})))
+        step = Choice(job, stored.attempts, forgiven=len(stored.attempts)).step
         if isinstance(step, Stop) and all(each.sealed for each in folder.attempt_folders()):
-            return stored
+            if job.engines == stored.job.engines:
+                return stored
+            folder.write_job(job)
+            return replace(stored, job=job)
 
         machine = preflight.survey(job.request, options.variables)
-        now = provenance.environment_of(job.request, machine, options.variables)
-        if stored.measurements:
-            provenance.check_unchanged(job, stored.measurements.inventory, now)
-        else:  # nothing is known yet, so the user is free to mend the program or move
-            formulas = preflight.resolve_metrics(job.request.metrics, machine.ncu, machine.chip)
-            job = replace(job, environment=now, formulas=formulas)
+        runner = _Runner(folder, job, machine, options, attempts=stored.attempts)
+        if not any(attempt.inventory for attempt in stored.attempts):
+            # Nothing is known yet, so the user is free to mend the program or move to another machine.
+            request = replace(job.request, engine=job.request.engine if stored.job.engines else engines.ORIGINAL)
+            fresh, runner.setups = _new_job(request, machine, options)
+            runner.job = replace(fresh, created=job.created)
+        runner.next_choice(len(stored.attempts))  # checks that the run can go on, before anything is changed
         preflight.check_room(path)
-        folder.write_job(job)
-        return _sit(folder, job, recover(machine.ncu, folder), machine, options, lock)
+        folder.write_job(runner.job)
+        runner.recover()
+        runner.collect(lock)
+    return runner.stored()
 
 
-def _sit(
-    folder: RunFolder,
-    job: Job,
-    attempts: list[Attempt],
-    machine: preflight.Machine,
-    options: RunOptions,
-    lock: int,
-    inventory_only: bool = False,
-) -> StoredRun:
-    with suppress(OutOfTime), on_gpu(folder, job, machine, options, lock) as session:
-        if not inventory_only:
-            session.console.say(
-                f"writing to {folder.path}. The program is started several times and may be stopped early; "
-                "if that leaves state behind, reset it with --before-each CMD."
-            )
-        _collect(session, attempts, lambda: inventory_only and inventory_of(attempts) is not None)
-    return StoredRun(folder, job, attempts)
+def _reopened(stored: StoredRun, request: Request) -> Job:
+    """Returns the job for a resume, in which later engines that were absent get another look."""
+    job, names = stored.job, stored.choice.candidates
+    resolved = {names[0]: job.formulas} | job.resolved
+    if request.engine != job.request.engine:
+        names = candidates(request)[0]
+        # `auto` stays with the engine that began the run.
+        first = stored.attempts[0].plan.engine if stored.attempts else ""
+        names = names[names.index(first) :] if first in names else names
+    unusable = {name: why for name, why in job.unusable.items() if name not in names}
+    if not job.engines and names == stored.choice.candidates:
+        return replace(job, request=request)
+    return replace(job, request=request, engines=names, unusable=unusable, resolved=resolved)
 
 
-def _collect(session: Session, attempts: list[Attempt], enough: Callable[[], bool]) -> None:
-    job, console, forgiven = session.job, session.console, len(attempts)
-    while not enough():
-        session.heed_interrupt()
-        inventory = inventory_of(attempts)
-        measurements = Measurements(job, inventory, tuple(attempts)) if inventory else None
-        left = session.options.seconds_left()
-        step = decide(measurements, left, forgiven) if measurements else plan(job, attempts, left, forgiven)
-        if isinstance(step, Stop):
-            if step.kind == "limit":
-                console.say(f"stopping: {step.reason}")
-            return
-        if attempts and not attempts[-1].outcome.whole:
-            _await_machine(session)
-        attempts.append(_attempt(session, step, measurements, attempts))
-        if not (outcome := attempts[-1].outcome).whole and not (measurements is None and outcome.end == "crashed"):
+@contextmanager
+def revisit(run: StoredRun, engine: Engine[S, Any, Any], options: RunOptions) -> Iterator[tuple[Session, S]]:
+    """Holds a run and its GPU, to start the same program again for something other than its totals."""
+    inventory, request = run.listed().inventory, run.job.request
+    assert inventory
+    with writing(run.folder.lock) as lock:
+        machine = preflight.survey(request, options.variables)
+        setup = engine.prepare(replace(request, metrics=("time",)), machine, options.variables)
+        now = provenance.environment_of(request, machine, options.variables)
+        provenance.check_unchanged(run.job, inventory, now, setup)
+        preflight.check_room(run.folder.path)
+        with on_gpu(run.folder, run.job, machine, options, lock) as session:
+            yield session, setup
+
+
+@dataclass
+class _Runner:
+    """Runs the attempts of one command. It prepares an engine only when that is needed, which can take a second."""
+
+    folder: RunFolder
+    job: Job
+    machine: Machine
+    options: RunOptions
+    setups: dict[str, Setup] = field(default_factory=dict)
+    attempts: list[Attempt] = field(default_factory=list)
+
+    def stored(self) -> StoredRun:
+        return StoredRun(self.folder, self.job, self.attempts)
+
+    def setup(self, name: str) -> Setup:
+        if name not in self.setups:
+            self._adopt(name, self._prepare(name))
+        return self.setups[name]
+
+    def _prepare(self, name: str) -> Setup:
+        setup: Setup = engines.get(name).prepare(self.job.request, self.machine, self.options.variables)
+        return setup
+
+    def _adopt(self, name: str, setup: Setup) -> None:
+        """Keeps an engine's setup, unless the program or the machine has changed since the launches were listed."""
+        listed = [attempt for attempt in self.attempts if attempt.inventory]
+        own = any(attempt.plan.engine == name for attempt in listed)
+        if listed and listed[0].inventory and (own or not self.setups):
+            now = provenance.environment_of(self.job.request, self.machine, self.options.variables)
+            provenance.check_unchanged(self.job, listed[0].inventory, now, setup if own else replace(setup, pinned=()))
+        self.setups[name] = setup
+        if not own:  # else its stored formulas hold, since its attempts measured those
+            self.job = _with_setup(self.job, name, setup)
+            self.folder.write_job(self.job)
+
+    def next_choice(self, forgiven: int, listing_only: bool = False) -> Choice:
+        """Returns where the run stands, with the current engine prepared. A later one that is absent is dropped."""
+        while True:
+            choice = Choice(self.job, tuple(self.attempts), forgiven, listing_only)
+            name = choice.current
+            if name in self.setups or isinstance(choice.step, Stop):
+                return choice
+            try:
+                setup = self._prepare(name)
+            except Error as error:
+                if len(choice.assessments) == 1 or choice.attempts_of(name):
+                    raise
+                self.job = replace(self.job, unusable=self.job.unusable | {name: str(error)})
+                self.folder.write_job(self.job)
+            else:
+                self._adopt(name, setup)
+
+    def recover(self) -> None:
+        """Ends and seals whatever a killed command left open."""
+        attempts = {attempt.number: attempt for attempt in self.attempts}
+        for folder in self.folder.attempt_folders():
+            if not folder.begun:
+                shutil.rmtree(folder.path)
+                continue
+            engine = engines.get(engine_of(folder))
+            if folder.sealed:
+                engine.tidy(folder)
+                continue
+            if folder.start().host == socket.gethostname():
+                end_members(read_members(folder.census).values())
+            if engine.name in Choice(self.job, ()).candidates:  # else it stays open, and is salvaged when it is read
+                earlier = [a for n, a in attempts.items() if n < folder.number and a.plan.engine == engine.name]
+                attempts[folder.number] = engine.recover(self.setup(engine.name), folder, earlier)
+        self.attempts = list(attempts.values())
+
+    def collect(self, lock: int, listing_only: bool = False) -> None:
+        forgiven = len(self.attempts)
+        with suppress(OutOfTime), on_gpu(self.folder, self.job, self.machine, self.options, lock) as session:
+            if not listing_only:
+                session.console.say(
+                    f"writing to {self.folder.path}. The program may be started several times and stopped early; "
+                    "if that leaves state behind, reset it with --before-each CMD."
+                )
+            while True:
+                session.heed_interrupt()
+                choice = self.next_choice(forgiven, listing_only)
+                step = choice.next_step(self.options.seconds_left())
+                if isinstance(step, Stop):
+                    if step.kind == "limit":
+                        session.console.say(f"stopping: {step.reason}")
+                    return
+                _announce_hand_over(session.console, choice)
+                if self.attempts and not self.attempts[-1].outcome.whole:
+                    _await_machine(session)
+                self.attempts.append(self._attempt(session, choice, step))
+
+    def _attempt(self, session: Session, choice: Choice, plan: Plan) -> Attempt:
+        name, folder, console = choice.current, self.folder.next_attempt(), session.console
+        assessment = choice.assessments[name]
+        console.begin(folder.number, plan, assessment.seconds_after(plan), self.folder.progress)
+        try:
+            own = replace(session, job=assessment.job)
+            attempt: Attempt = engines.get(name).run(own, self.setups[name], folder, plan, assessment.attempts)
+        finally:
+            console.end()
+        outcome = attempt.outcome
+        # A crash before any launch is known is either cured by the next attempt, or ends the run with its own message.
+        if not outcome.whole and (assessment.inventory or attempt.inventory or outcome.end != "crashed"):
             inside = f" in {outcome.kernel[:80]}" if outcome.kernel else ""
-            console.say(f"attempt {attempts[-1].number} {outcome.end}{inside}: {outcome.detail}")
+            console.say(f"attempt {attempt.number} {outcome.end}{inside}: {outcome.detail}")
+        return attempt
 
 
-def _attempt(session: Session, step: Plan, measurements: Measurements | None, earlier: list[Attempt]) -> Attempt:
-    folder = session.folder.next_attempt()
-    # A per-kernel run has an attempt for every kernel, and planning them all each time would cost more than it tells.
-    foresee = measurements is not None and len(measurements.inventory.kernels) * measurements.inventory.size < 2e7
-    later = (
-        sum(p.seconds for p in outlook(measurements, costs_of(measurements))) - step.seconds
-        if measurements and foresee
-        else 0
-    )
-    session.console.begin(folder.number, step, later, session.folder.progress)
-    try:
-        if measurements:
-            attempt = run_under_ncu(session, folder, step, measurements)
-        else:
-            attempt = take_inventory(session, folder, step, sum(a.outcome.end == "stalled" for a in earlier))
-    finally:
-        session.console.end()
-    return seal(session.machine.ncu, folder, attempt, earlier)
+def _announce_hand_over(console: Console, choice: Choice) -> None:
+    """Says why another engine is about to begin, and the totals so far if they are complete."""
+    if len(choice.assessments) == 1 or choice.attempts_of(choice.current):
+        return
+    name, earlier = list(choice.assessments.items())[-2]
+    if earlier.complete:
+        for metric, total in earlier.totals.items():
+            console.say(f"{metric}: {headline(total)}")
+    reason = choice.hand_overs.get(name)
+    stop = f" --engine {name} would stop here." if earlier.complete and reason else ""
+    console.say(f"going on with the {choice.current} engine: {reason or 'it checks the totals, for --verify'}.{stop}")
 
 
 def _await_machine(session: Session) -> None:

@@ -1,18 +1,23 @@
 """From a trace of the whole program to the inventory of its window."""
 
+import json
 import os
+from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ncu_batch.collect.provenance import fingerprints
 from ncu_batch.formats.trace import Trace
 from ncu_batch.labels import attribute
-from ncu_batch.model.launch import Collective, Inventory, Mask, ProgramInfo, categories, codes, is_communication
+from ncu_batch.model.details import Collective
+from ncu_batch.model.launch import Inventory, Mask, ProgramInfo, categories, codes, is_communication
 from ncu_batch.model.request import Request
 from ncu_batch.process.process_list import Member, stable_names
+from ncu_batch.store.fingerprints import fingerprints
 
 InjectedFacts = Mapping[str, Mapping[int, list[Any]]]  # what injected code told us, by kind and process
 
@@ -20,7 +25,7 @@ InjectedFacts = Mapping[str, Mapping[int, list[Any]]]  # what injected code told
 def build_inventory(
     trace: Trace, members: dict[int, Member], told: InjectedFacts, request: Request
 ) -> Inventory | None:
-    """None if the window holds no launch to measure."""
+    """Returns None if the window holds no launch to measure. Extra columns of the trace's launches pass through."""
     everything, scope = trace.launches, request.scope
     if everything.empty:
         return None
@@ -90,7 +95,7 @@ def _regions(trace: Trace, pids: list[int]) -> int:
 
 
 def _lost_its_end(trace: Trace, pid: int, has_region: bool) -> bool:
-    """nsys keeps launches in a buffer, which a profiler stop saves, and a sudden exit loses."""
+    """A tracer keeps launches in a buffer, which a profiler stop saves, and a sudden exit loses."""
     if pid not in trace.unflushed_pids:
         return False
     markers = trace.markers[trace.markers["pid"] == pid]
@@ -102,7 +107,7 @@ def _lost_its_end(trace: Trace, pid: int, has_region: bool) -> bool:
 
 
 def _may_be_jit(launches: pd.DataFrame) -> set[str]:
-    """Names that could stand for several kernels. nsys has no hash of code, so this errs on the side of doubt.
+    """Names that could stand for several kernels. Without a hash of the code, this errs on the side of doubt.
 
     A name is beyond doubt only as a mangled C++ name, launched through the runtime API (as code compiled into a
     program or library is), with one register and shared-memory footprint, by one executable.
@@ -141,3 +146,25 @@ def _warnings(everything: pd.DataFrame, keep: Any, request: Request) -> list[str
     if outside:
         warnings.append(f"Nothing that these processes launch is inside the window: {', '.join(sorted(outside))}.")
     return warnings
+
+
+def listed(inventory: Inventory, keep: Mask) -> pd.DataFrame:
+    """Some launches as reports show them, each with its `index` in the window."""
+    return with_index(inventory.launches.drop(columns=["issued", "graph"], errors="ignore"), keep)
+
+
+def with_index(launches: pd.DataFrame, keep: Mask) -> pd.DataFrame:
+    kept = launches[keep].reset_index(drop=True)
+    kept.insert(0, "index", np.flatnonzero(keep))
+    return kept
+
+
+def read_facts(facts: Path) -> InjectedFacts:
+    """Returns what the injected code wrote into this folder."""
+    told: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for file in facts.glob("*.jsonl"):
+        for line in file.read_text().splitlines():
+            with suppress(ValueError):  # the process was killed in mid-line
+                kind, value = json.loads(line)
+                told[kind][int(file.stem)].append(value)
+    return told

@@ -10,12 +10,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
-from ncu_batch.collect import preflight
 from ncu_batch.execution.console import Console
+from ncu_batch.metrics.chips import Chip
 from ncu_batch.model.run import Job
+from ncu_batch.process.gpu import Gpu
 from ncu_batch.process.queue import turn_on
 from ncu_batch.process.signals import interruptions
 from ncu_batch.store.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpus: list[Gpu]
+    chip: Chip
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class RunOptions:
 class Session:
     folder: RunFolder
     job: Job
-    machine: preflight.Machine
+    machine: Machine
     options: RunOptions
     console: Console
     interrupt: threading.Event
@@ -56,9 +63,7 @@ class OutOfTime(Exception):
 
 
 @contextmanager
-def on_gpu(
-    folder: RunFolder, job: Job, machine: preflight.Machine, options: RunOptions, lock: int
-) -> Iterator[Session]:
+def on_gpu(folder: RunFolder, job: Job, machine: Machine, options: RunOptions, lock: int) -> Iterator[Session]:
     """Wait for our turn on the GPU. `lock` is the run folder's."""
     with interruptions() as interrupt:
         console = Console(options.quiet)
@@ -72,5 +77,4 @@ def on_gpu(
             waiting()
 
         with turn_on(machine.gpus, while_waiting) as locks:
-            preflight.check_permission(machine.ncu, machine.gpus)
             yield Session(folder, job, machine, options, console, interrupt, (lock, *locks))

@@ -3,18 +3,26 @@
 import re
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import IO
 
 import pandas as pd
 
 from ncu_batch.formats.report import code_of
 from ncu_batch.formats.report_format import CutOff, blocks, parse
-from ncu_batch.model.attempt import Cubins
 
 _NAME = b"launch__kernel_name"
 _SIZES = {size: [f"launch__{size}_dim_{axis}".encode() for axis in "xyz"] for size in ("grid", "block")}
 _SERIES = {_NAME, *_SIZES["grid"], *_SIZES["block"]}
 _FUNCTION = re.compile(rb"\.text\.([^\0]+)")  # a cubin is an ELF file, with a section for each
+
+
+@dataclass(frozen=True)
+class Cubins:
+    """All the code that ran inside a report's ranges."""
+
+    codes: tuple[str, ...]
+    namesakes: tuple[str, ...] = ()  # kernels that more than one of them holds
 
 
 def read_contents(stream: IO[bytes]) -> tuple[pd.DataFrame | None, Cubins | None]:

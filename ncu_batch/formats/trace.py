@@ -3,7 +3,7 @@
 import re
 import sqlite3
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from ncu_batch.model.errors import BadInput
 from ncu_batch.model.launch import text_column
 
 _KERNELS, _CALLS = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME"
+_COPIES = ("CUPTI_ACTIVITY_KIND_MEMCPY", "CUPTI_ACTIVITY_KIND_MEMSET")
 _MARKER, _NEW_CONTEXT = r"cu(da)?Profiler(Start|Stop)", r"cu(Green)?CtxCreate"
 
 
@@ -25,6 +26,7 @@ class Trace:
     launches  in launch order, as model.launch has them, with `pid` for `process`, and: `thread`; `start`; `issued`
               and `call`, the time and name of the API call that launched it; `context`; `footprint`, which differs
               only between different code; `thread_name`, where the trace has names
+    copies    `start` and `duration` of each memory copy and fill
     markers   `pid`, `time`, and `opens`: True for a profiler start, False for a stop
     nvtx      `pid`, `thread`, `start`, `end`, `text`, `kind`: `push` for a range on its thread, `span` for a
               start/end range, `mark` for an instant. A range left open ends with the trace. Of torch's operators,
@@ -39,6 +41,7 @@ class Trace:
     own_contexts: bool  # some context is not a device's primary one
     end: int
     damaged: bool = False  # nsys gave up on its raw events half-way, so any number of launches may be absent
+    copies: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"start": [], "duration": []}, dtype=np.int64))
 
 
 def read_trace(path: Path) -> Trace:
@@ -76,6 +79,9 @@ class _Reader:
             own_contexts=len(self._calls_named(calls, _NEW_CONTEXT)) > 0,
             end=end,
             damaged=bool(self._diagnosed("Error when processing events")),
+            copies=pd.concat(
+                [self._numbers(t, start="start", duration="end - start") for t in _COPIES], ignore_index=True
+            ),
         )
 
     def _calls(self) -> pd.DataFrame:

@@ -1,56 +1,38 @@
-"""One profiler command: its plan, its outcome and what it brought back."""
+"""An attempt is one profiler command. These are the parts of it that all engines share."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
-
-import pandas as pd
 
 from ncu_batch.model.launch import Inventory
 
-Purpose = Literal["inventory", "screen", "measure", "verify", "capture"]
-Replay = Literal["kernel", "application", "range"]
 End = Literal["finished", "stopped", "stalled", "crashed", "interrupted"]
-Cause = Literal[
-    "",
-    "replay",  # ncu could not save, restore or repeat a launch
-    "permission",
-    "profiler",  # ncu cannot work at all
-    "request",  # the program cannot do what the scope asks
-    "labels",  # the program failed with our labels in it
-    "nvtx",  # nsys could not read its own trace, as happens with some NVTX calls
-    "forks",  # nsys did not follow a forked process that used the GPU
-]
-
-
-@dataclass(frozen=True)
-class Filter:
-    """All that ncu offers: a set of mangled names, with either one skip-and-count window or invocation numbers.
-
-    Names are excluded rather than listed wherever possible, so that a kernel the inventory lacks shows up.
-    """
-
-    exclude: tuple[str, ...] = ()
-    only: tuple[str, ...] = ()
-    invocations: tuple[tuple[int, int], ...] = ()  # spans, from 1, both ends included
-    skip: int = 0
-    count: int | None = None  # the program is ended after this many
-    templates: tuple[str, ...] = ()  # beginnings of excluded names: every name that has one is excluded
+# An attempt that ends with one of these causes is simply made again with other settings, so it counts as no crash.
+ROUTINE_CAUSES = ("nvtx", "forks")
 
 
 @dataclass(frozen=True)
 class Plan:
-    purpose: Purpose
-    why: str = ""
+    """What an attempt is to do. An engine subclasses it, and gives `engine` its own name as the default."""
+
+    purpose: str  # `inventory` for an attempt that only lists, `measure`, `verify`, or a word of the engine
+    why: str = ""  # shown to the user
     counters: tuple[str, ...] = ()
-    filter: Filter = field(default_factory=Filter)
-    replay: Replay = "kernel"
-    sass: bool = False  # record each launch's code
-    annotate: bool = False  # inventory: inject labels
-    nvtx: bool = True  # inventory: trace NVTX
-    forks: bool = False  # inventory: follow processes that fork and never exec
-    stop_after: float | None = None  # inventory: end it this many seconds after the GPU first works
+    _: KW_ONLY
+    engine: str = ""
     launches: int = 0  # expected
     seconds: float = 0.0  # expected
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Why an engine plans no further attempt.
+
+    `done`: nothing more can be had. `limit`: out of time or starts. `refused`: the request is at fault.
+    """
+
+    kind: Literal["done", "limit", "failed", "refused"]
+    reason: str = ""
+    hand_over: str = ""  # why the next engine should measure the whole run, as a clause without a full stop
 
 
 @dataclass(frozen=True)
@@ -59,14 +41,14 @@ class Outcome:
     seconds: float = 0.0
     starts: int = 1
     exit_code: int | None = None
-    kernel: str | None = None  # the kernel that ncu was inside when the attempt ended
-    cause: Cause = ""
+    kernel: str | None = None  # the kernel that the profiler was inside when the attempt ended
+    cause: str = ""  # the engine's word for a kind of failure
     detail: str = ""
-    pace: float | None = None  # seconds a profiled launch
+    pace: float | None = None  # seconds for each profiled launch
 
     @property
     def whole(self) -> bool:
-        """It ran as far as its plan went."""
+        """True if the attempt ran as far as its plan went."""
         return self.end in ("finished", "stopped")
 
     @property
@@ -84,21 +66,23 @@ class Proof:
     calls: bool = False  # it calls code that is not listed
 
 
-@dataclass(frozen=True)
-class Cubins:
-    """All the code that ran inside an attempt's ranges."""
-
-    codes: tuple[str, ...]
-    namesakes: tuple[str, ...] = ()  # kernels that more than one of them holds
-
-
 @dataclass(frozen=True, eq=False)
 class Attempt:
+    """An attempt and what it brought back. An engine subclasses it to add its readings."""
+
     number: int
     plan: Plan
     outcome: Outcome
-    readings: pd.DataFrame | None = None  # a row a launch, or a row a range
-    proofs: tuple[Proof, ...] = ()
+    _: KW_ONLY
     inventory: Inventory | None = None
-    inside: pd.DataFrame | None = None  # the launches in its ranges: `name` (without parameters), `grid` and `block`
-    cubins: Cubins | None = None
+    proofs: tuple[Proof, ...] = ()
+
+    @property
+    def launches(self) -> int:
+        """How many launches it listed or measured, for `status`."""
+        return self.inventory.size if self.inventory else 0
+
+    @property
+    def replay(self) -> str:
+        """What the profiler repeats when counters need several passes, for `status`."""
+        return "none"

@@ -3,7 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ncu_batch.model.launch import Collective
+
+@dataclass(frozen=True)
+class Collective:
+    """A communication kernel: listed, never profiled."""
+
+    name: str
+    launches: int
+    duration: int
 
 
 @dataclass(frozen=True)

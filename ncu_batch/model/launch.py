@@ -7,7 +7,7 @@ Every table of launches has a row a launch, in launch order, and these columns (
     process   a label that survives a restart, such as `rank 0`
     device, stream
     grid, block   as `4x1x1`
-    duration  in ns
+    duration  in ns; NaN where unknown
 
 An inventory adds `thread`, `graph` (launched as a graph's node), `issued` and `start` (on the host and on the GPU, in
 ns since the program started), and its labels (`nvtx`, `module`, ...).
@@ -23,6 +23,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from ncu_batch.model.details import Collective, Timing
 
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.int64]
@@ -83,22 +85,13 @@ def occurrence(keys: Indices) -> Indices:
 
 
 @dataclass(frozen=True)
-class Collective:
-    """A communication kernel: listed, never profiled."""
-
-    name: str
-    launches: int
-    duration: int
-
-
-@dataclass(frozen=True)
 class ProgramInfo:
     """What the inventory pass learnt besides the launches."""
 
     window: Literal["program", "region", "steps"] = "program"
     regions: int = 0  # pairs of profiler start and stop
     limited: bool = False  # --max-launches ended the window
-    cut_short: bool = False  # nsys lost the end of a process's trace
+    cut_short: bool = False  # the end of a process's trace was lost
     seconds: float = 0.0  # how long the program ran
     jit: tuple[str, ...] = ()  # names that may stand for several kernels
     contexts: int = 1
@@ -109,6 +102,7 @@ class ProgramInfo:
     modules: dict[str, dict[str, Any]] = field(default_factory=dict)  # module path: what is known of it
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    timing: Timing | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,5 +170,5 @@ class Inventory:
 
     @cached_property
     def durations(self) -> Floats:
-        """In seconds."""
-        return self.launches["duration"].to_numpy(np.float64) / 1e9
+        """In seconds, and 0 where unknown."""
+        return self.launches["duration"].fillna(0).to_numpy(np.float64) / 1e9

@@ -8,6 +8,7 @@ from ncu_batch.model.errors import BadInput
 
 STRATEGIES = ("auto", "per-kernel", "range")
 CLOCK_CONTROLS = ("none", "base")
+PEAK_TYPES = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "fp6", "fp4", "fp4_fp6", "int8", "int4", "int1")
 DEFAULT_METRIC = "tensor_flops"
 VIEWS = ("kernel", "launch", "module", "class", "op", "phase", "nvtx", "library", "line", "process", "step")
 
@@ -72,6 +73,11 @@ class Request:
     clock_control: str = "none"
     ncu: str | None = None
     nsys: str | None = None
+    engine: str = "auto"
+    timed_steps: int = 0
+    tokens: int | None = None  # in one step
+    samples: int | None = None  # in one step
+    peaks: dict[str, float] = field(default_factory=dict, hash=False)  # FLOP/s by number type
 
     def __post_init__(self) -> None:
         if not self.command:
@@ -86,8 +92,18 @@ class Request:
                 raise BadInput(f"{flag} {value!r} is unknown. Use one of: {', '.join(allowed)}.")
         if self.retries < 0:
             raise BadInput(f"--retries must be 0 or more, not {self.retries}.")
-        if self.max_starts < 2:
-            raise BadInput("--max-starts must be at least 2: one start lists the launches and one measures them.")
+        for flag, count in (("--max-starts", self.max_starts), ("--tokens", self.tokens), ("--samples", self.samples)):
+            if count is not None and count < 1:
+                raise BadInput(f"{flag} must be at least 1, not {count}.")
+        if self.timed_steps < 0:
+            raise BadInput(f"--timed-steps must be 0 or more, not {self.timed_steps}.")
+        if self.timed_steps and not self.scope.steps:
+            raise BadInput("--timed-steps times the steps after the window of --steps. Add one, such as --steps 3:5.")
+        for kind, peak in self.peaks.items():
+            if kind not in PEAK_TYPES:
+                raise BadInput(f"--peak {kind!r} is no number type. Use one of: {', '.join(PEAK_TYPES)}.")
+            if not 1e9 <= peak < math.inf:
+                raise BadInput(f"--peak {kind}={peak:g} is no GPU's peak. Give FLOPs a second, as in bf16=989e12.")
         for flag, seconds in (("--kernel-timeout", self.kernel_timeout), ("--attempt-timeout", self.attempt_timeout)):
             if seconds is not None and not 0 < seconds < math.inf:
                 raise BadInput(f"{flag} must be a time above zero, such as 90s.")
@@ -113,3 +129,12 @@ def parse_steps(text: str) -> tuple[int, int]:
     if re.fullmatch(r"\d+", text.strip()):
         return int(text), int(text) + 1
     raise BadInput(f"--steps {text!r} is not START:END. Steps count from 0 and END is left out: 3:5 is steps 3 and 4.")
+
+
+def parse_peak(text: str) -> tuple[str, float]:
+    """Parses `bf16=989e12` into a number type and its FLOP/s."""
+    kind, _, peak = text.partition("=")
+    try:
+        return kind.strip().lower(), float(peak)
+    except ValueError:
+        raise BadInput(f"{text!r} is not TYPE=FLOPS. Write it as bf16=989e12.") from None

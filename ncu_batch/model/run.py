@@ -15,6 +15,7 @@ class Environment:
     driver: str = ""
     ncu: str = ""
     nsys: str = ""
+    cupti: str = ""
     ncu_batch: str = ""
     commit: str = ""
     program: dict[str, str] = field(default_factory=dict)  # the files on its command line, and their hashes
@@ -28,3 +29,6 @@ class Job:
     formulas: tuple[Formula, ...]
     environment: Environment = field(default_factory=Environment)
     created: str = ""
+    engines: tuple[str, ...] = ()  # the candidates, in order. Format 1 stores none
+    unusable: dict[str, str] = field(default_factory=dict)  # why an engine could not be used, by its name
+    resolved: dict[str, tuple[Formula, ...]] = field(default_factory=dict)  # the formulas of each prepared engine

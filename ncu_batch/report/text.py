@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from ncu_batch.model.details import SkippedKernel
-from ncu_batch.model.launch import Collective
+from ncu_batch.model.details import Collective, SkippedKernel
 from ncu_batch.model.words import counted, number, printable, scaled, shorten
 from ncu_batch.report.table import aligned
 from ncu_batch.report.tensor_cores import TENSOR_FLOPS, findings

@@ -1,26 +1,28 @@
-"""Opening a run."""
+"""Opens a run folder, and turns its attempts into a result."""
 
 import json
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from ncu_batch.engines.ncu import explanations
-from ncu_batch.engines.ncu.measurements import Measurements, inventory_of
-from ncu_batch.engines.ncu.merge import assemble, listed
-from ncu_batch.engines.ncu.plan.planner import Stop, decide, plan
-from ncu_batch.engines.ncu.readings import salvage
+from ncu_batch import engines
+from ncu_batch.engines.base import Assessment
+from ncu_batch.engines.inventory import listed
 from ncu_batch.metrics.counters import HMMA
 from ncu_batch.metrics.formulas import HMMA_NOTE
-from ncu_batch.model.attempt import Attempt, Plan
+from ncu_batch.model.attempt import ROUTINE_CAUSES, Attempt, Plan, Stop
 from ncu_batch.model.details import Details
 from ncu_batch.model.errors import BadInput, Error
+from ncu_batch.model.launch import Inventory
 from ncu_batch.model.request import Scope
 from ncu_batch.model.run import Job
-from ncu_batch.store.folder import RunFolder
+from ncu_batch.model.words import counted, span
+from ncu_batch.plan.choice import Choice
+from ncu_batch.store.folder import AttemptFolder, RunFolder
 from ncu_batch.store.lock import writer_of
 from ncu_batch.totals.selection import selected
 from ncu_batch.totals.table import LaunchTable, Result, Total
@@ -37,30 +39,47 @@ class StoredRun:
     running: bool = False
 
     @cached_property
-    def measurements(self) -> Measurements | None:
-        inventory = inventory_of(self.attempts)
-        return Measurements(self.job, inventory, self.attempts) if inventory else None
+    def choice(self) -> Choice:
+        return Choice(self.job, self.attempts)
 
-    @cached_property
+    @property
+    def assessment(self) -> Assessment[Any]:
+        """That of the engine whose totals are reported."""
+        return self.choice.assessments[self.choice.reported]
+
+    @property
+    def inventory(self) -> Inventory | None:
+        return self.assessment.inventory
+
+    @property
+    def totals(self) -> dict[str, Total]:
+        """The totals so far. There are none before the inventory, or if nothing is selected."""
+        return self.assessment.totals
+
+    @property
     def next_step(self) -> Plan | Stop:
-        return decide(self.measurements) if self.measurements else plan(self.job, self.attempts)
+        """The step that decides the run's state. A later engine never spoils what an earlier one has."""
+        choice, step = self.choice, self.choice.step
+        if choice.reported == choice.current or choice.awaits_check:
+            return step
+        if self.assessment.complete:
+            return Stop("done")
+        return step if isinstance(step, Plan) or step.kind == "limit" else self.assessment.next_step()
 
     @property
     def failure(self) -> str | None:
         """Why the run cannot go on as it is, or why its totals are not to be trusted."""
-        step = self.next_step
-        if isinstance(step, Stop) and step.kind in ("failed", "refused"):
+        if isinstance(step := self.next_step, Stop) and step.kind in ("failed", "refused"):
             return step.reason
-        return explanations.verification(self.measurements, step)[1] if self.measurements else None
+        return (self.assessment.failure or self.choice.verification[1]) if self.inventory else None
 
     @property
     def state(self) -> State:
-        step = self.next_step
         if self.running or self.failure:
             return "running" if self.running else "failed"
-        if isinstance(step, Plan) or not self.measurements:
+        if isinstance(self.next_step, Plan) or not self.inventory:
             return "unfinished"
-        return "complete" if all(total.complete for total in self.totals.values()) else "incomplete"
+        return "complete" if self.assessment.complete else "incomplete"
 
     @property
     def progress(self) -> dict[str, Any]:
@@ -70,83 +89,128 @@ class StoredRun:
         return {}
 
     @property
-    def totals(self) -> dict[str, Total]:
-        """So far; none before the inventory, or if it refuses the request."""
-        return self._bare.totals if self.measurements and self.measurements.selected.any() else {}
+    def _path(self) -> str:
+        return shlex.quote(str(self.folder.path))
 
-    @cached_property
-    def _bare(self) -> Result:
-        assert self.measurements
-        return Result(shlex.join(self.job.request.command), assemble(self.measurements), self.job.formulas)
-
-    def _listed(self) -> Measurements:
-        if isinstance(self.next_step, Stop) and self.next_step.kind == "refused":
-            raise BadInput(self.next_step.reason)
-        if self.measurements is None:
-            path = shlex.quote(str(self.folder.path))
-            advice = "It is still running." if self.running else f"Go on with: ncu-batch resume {path}"
-            raise Error(self.failure or f"{path} has not yet listed the program's launches. {advice}")
-        return self.measurements
+    def listed(self) -> Assessment[Any]:
+        """Returns the reported assessment. Raises, with the reason, unless it has an inventory."""
+        if isinstance(step := self.next_step, Stop) and step.kind == "refused":
+            raise BadInput(step.reason)
+        if self.inventory is None:
+            advice = "It is still running." if self.running else f"Go on with: ncu-batch resume {self._path}"
+            reason = self.failure or f"{self._path} has not yet listed the program's launches. {advice}"
+            raise Error(" ".join([reason, *self._engine_warnings()]))
+        return self.assessment
 
     def listing(self, narrower: Scope) -> Result:
-        """The inventory, with no metric: the run's launches that a further selection keeps."""
-        measurements = self._listed()
-        inventory, facts = measurements.inventory, measurements.inventory.facts
-        keep = measurements.selected & selected(inventory, narrower)
+        """Returns the inventory, with no metric: the run's launches that a further selection keeps."""
+        inventory = self.listed().inventory
+        assert inventory
+        facts, keep = inventory.facts, self.assessment.selected & selected(inventory, narrower)
         if not keep.any():
             raise BadInput(f"{narrower.selection()} matches none of this run's launches. Leave it out to see them all.")
-        lost = ("nsys lost the last launches of a process that ended abruptly.",) * facts.cut_short
-        details = Details(explanations.scope(measurements), communication=facts.communication)
-        ledger = LaunchTable(listed(inventory, keep), {}, cut_off=facts.cut_short)
-        return Result(shlex.join(self.job.request.command), ledger, (), (*lost, *facts.warnings), facts.notes, details)
+        lost = ["The last launches of a process that ended abruptly were lost."] if facts.cut_short else []
+        details = Details(self._scope(inventory), communication=facts.communication)
+        table = LaunchTable(listed(inventory, keep), {}, cut_off=facts.cut_short)
+        return Result(shlex.join(self.job.request.command), table, (), (*lost, *facts.warnings), facts.notes, details)
 
     @cached_property
     def result(self) -> Result:
         """Raises when there is nothing to report, with the reason."""
-        measurements, step, path = self._listed(), self.next_step, shlex.quote(str(self.folder.path))
+        assessment, request = self.listed(), self.job.request
         if self.failure and all(total.value is None for total in self.totals.values()):
-            raise Error(self.failure)
-        facts, steps = measurements.inventory.facts, self.job.request.scope.steps
-        warnings = [*explanations.drift(measurements, self._bare), *facts.warnings]
-        if self.running:
-            warnings.insert(0, "This run is still under way.")
-        elif isinstance(step, Plan):
-            warnings.insert(0, f"This run is unfinished. Go on with: ncu-batch resume {path}")
-        elif step.kind == "limit":
-            warnings.insert(
-                0, f"This run ended early: {step.reason}. Allow more: ncu-batch resume {path} --max-starts N"
-            )
-        hmma = [HMMA_NOTE] if HMMA in self.job.request.metrics else []
-        notes = [
-            *hmma,
-            *facts.notes,
-            *explanations.history(measurements),
-            *explanations.verification(measurements, step)[0],
-        ]
+            raise Error(" ".join([self.failure, *self._engine_warnings()]))
+        assert assessment.inventory
+        facts, steps = assessment.inventory.facts, request.scope.steps
+        warnings = (*self._state_warnings(), *self._engine_warnings(), *assessment.warnings, *facts.warnings)
+        hmma = [HMMA_NOTE] if HMMA in request.metrics else []
+        notes = (*hmma, *facts.notes, self._history(), *assessment.notes, *self.choice.verification[0])
+        timings = (each.timing for each in (assessment, *self.choice.assessments.values()) if each.inventory)
         details = Details(
             run=str(self.folder.path),
             state=self.state,
-            command=self.job.request.command,
-            scope=explanations.scope(measurements),
-            deterministic=self.job.request.deterministic,
+            command=request.command,
+            scope=self._scope(assessment.inventory),
+            deterministic=request.deterministic,
             environment=asdict(self.job.environment) | {"software": facts.software},
+            engine=self.choice.reported,
             starts=sum(attempt.outcome.starts for attempt in self.attempts),
             stalls=sum(attempt.outcome.end == "stalled" for attempt in self.attempts),
-            drift=measurements.drift,
-            skipped=explanations.skipped(measurements, step, path),
+            drift=assessment.drift,
+            skipped=assessment.skipped(self._path),
             communication=facts.communication,
             steps=steps[1] - steps[0] if steps and not facts.limited else None,
             modules=facts.modules or None,
+            timing=next(filter(None, timings), None),
+            tokens=request.tokens,
+            samples=request.samples,
+            peaks=request.peaks,
         )
-        bare = self._bare
-        return Result(bare.title, bare.table, bare.formulas, tuple(warnings), tuple(notes), details, self.failure)
+        title, formulas = shlex.join(request.command), assessment.job.formulas
+        return Result(title, assessment.table, formulas, warnings, notes, details, self.failure)
+
+    def _scope(self, inventory: Inventory) -> str:
+        asked, facts = self.job.request.scope, inventory.facts
+        window = "the program's profiler region" if facts.window == "region" else "the whole program"
+        if asked.steps:
+            window = f"steps {asked.steps[0]}:{asked.steps[1]}"
+        if facts.limited:
+            window += f", up to --max-launches {asked.max_launches}"
+        return f"{window}, selected by {asked.selection()}" if asked.selection() else window
+
+    def _history(self) -> str:
+        outcomes = [attempt.outcome for attempt in self.attempts]
+        ends = [outcome.end for outcome in outcomes if outcome.cause not in ROUTINE_CAUSES]
+        nouns = {"stalled": "stall", "crashed": "crash", "interrupted": "interruption"}
+        mishaps = [counted(count, noun) for end, noun in nouns.items() if (count := sum(e == end for e in ends))]
+        starts, seconds = sum(o.starts for o in outcomes), sum(o.seconds for o in outcomes)
+        through = f", through {' and '.join(mishaps)}" if mishaps else ""
+        return f"The program was started {counted(starts, 'time')}, for {span(seconds)} in all{through}."
+
+    def _state_warnings(self) -> Iterator[str]:
+        if self.running:
+            yield "This run is still under way."
+        elif isinstance(step := self.next_step, Plan):
+            yield f"This run is unfinished. Go on with: ncu-batch resume {self._path}"
+        elif step.kind == "limit":
+            yield f"This run ended early: {step.reason}. Allow more: ncu-batch resume {self._path} --max-starts N"
+
+    def _engine_warnings(self) -> Iterator[str]:
+        """Yields why the reported engine's result stands, if it asked for another engine."""
+        choice, step = self.choice, self.choice.step
+        if not (reason := choice.hand_overs.get(choice.reported)):
+            return
+        later = choice.candidates[choice.candidates.index(choice.reported) + 1 :]
+        resume = f"ncu-batch resume {self._path}"
+        if choice.current == choice.reported and later:
+            outcome = f"The {later[0]} engine could add that, but: {self.job.unusable[later[0]]} Then use: {resume}"
+        elif choice.current == choice.reported:
+            others = [name for name in engines.MODULES if name != choice.reported]
+            outcome = f"For the rest, try: {resume} --engine {others[0]}" if others else ""
+        elif isinstance(step, Plan) or step.kind == "limit":
+            outcome = f"The {choice.current} engine has not finished. To let it go on: {resume}"
+        elif (last := choice.assessments[choice.current]).inventory and last.drift:
+            outcome = f"The {choice.current} engine did not help, as the program differs between starts: {last.drift}."
+        else:
+            outcome = f"The {choice.current} engine did not help. {step.reason or 'It left launches missing.'}"
+        yield f"The {choice.reported} engine stopped short: {reason}. {outcome}".rstrip()
+
+
+def engine_of(folder: AttemptFolder) -> str:
+    """Returns the name of the engine that began an attempt."""
+    name = folder.start().plan.engine or engines.ORIGINAL
+    if name not in engines.MODULES:
+        raise Error(f"{folder.path} was made by an engine {name!r}. Upgrade ncu-batch to open it.")
+    return name
 
 
 def open_run(path: Path | str) -> StoredRun:
-    """With the finished launches of an attempt that is under way, or was cut off."""
+    """Opens a run, with the finished launches of an attempt that is under way or was cut off."""
     folder = RunFolder(Path(path))
     job, running = folder.job(), writer_of(folder.lock) is not None
-    attempts = [each.read() if each.sealed else salvage(each) for each in folder.attempt_folders() if each.begun]
+    if unknown := [name for name in job.engines if name not in engines.MODULES]:
+        raise Error(f"{folder.path} uses an engine {unknown[0]!r}. Upgrade ncu-batch to open it.")
+    attempts = [engines.get(engine_of(each)).read(each) for each in folder.attempt_folders() if each.begun]
     return StoredRun(folder, job, attempts, running)
 
 

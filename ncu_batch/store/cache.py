@@ -2,9 +2,10 @@
 
 import hashlib
 import os
-import uuid
 from contextlib import suppress
 from pathlib import Path
+
+from ncu_batch.store.files import replacing
 
 
 def _file(shelf: str, key: tuple[str, ...]) -> Path:
@@ -29,6 +30,5 @@ def keep(shelf: str, key: tuple[str, ...], text: str) -> None:
     file = _file(shelf, key)
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_suffix(f".{uuid.uuid4().hex}")  # a cluster's nodes share a home, and may share a pid
-        draft.write_bytes(f"{_checksum(key, text)}\n{text}".encode())
-        draft.replace(file)
+        with replacing(file) as target:
+            target.write(f"{_checksum(key, text)}\n{text}".encode())

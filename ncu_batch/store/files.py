@@ -3,15 +3,14 @@
 import dataclasses
 import json
 import os
-import types
-import typing
+import uuid
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -23,7 +22,7 @@ T = TypeVar("T")
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Write, sync and rename, which also holds on NFS and Lustre."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")  # nodes that share a folder may share a pid
     try:
         with draft.open("wb") as file:
             yield file
@@ -46,24 +45,9 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path, kind: type[T]) -> T:
-    return typing.cast(T, _build(kind, json.loads(path.read_bytes())))
-
-
-_hints = cache(typing.get_type_hints)
-
-
-def _build(kind: Any, data: Any) -> Any:
-    """A key that the file lacks takes its default, and one that we do not know is passed over."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if data is None:
-        return None
-    if origin in (types.UnionType, typing.Union):
-        return _build(arguments[0], data)
-    if origin is tuple:
-        return tuple(_build(arguments[0], item) for item in data)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return kind(**{name: _build(hint, data[name]) for name, hint in _hints(kind).items() if name in data})
-    return data
+    """Reads a typed record. An absent key takes its default, an unknown one is ignored, and a wrong type raises."""
+    # The standard parser, because msgspec's refuses the lone surrogates of a file name that is not UTF-8.
+    return msgspec.convert(json.loads(path.read_bytes()), kind)
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

@@ -1,6 +1,5 @@
 """Every path of a run folder, and reading and writing what they hold. docs/run-format.md describes the format."""
 
-import json
 import re
 import time
 import zipfile
@@ -9,39 +8,47 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
-from ncu_batch.model.attempt import Attempt, Cubins, Outcome, Plan, Proof
+import msgspec
+import pandas as pd
+
+from ncu_batch.model.attempt import Plan
 from ncu_batch.model.errors import BadInput, Error
-from ncu_batch.model.launch import Inventory, ProgramInfo
 from ncu_batch.model.run import Job
 from ncu_batch.store.files import read_json, read_table, write_json, write_table
 
-FORMAT = 1
+FORMAT = 2
 RESULTS = Path("results")
+_DAMAGE = (
+    *(FileNotFoundError, ValueError, TypeError, KeyError, EOFError, RecursionError),
+    *(BadInput, msgspec.MsgspecError, zipfile.BadZipFile, zlib.error),
+)
+
+
+T = TypeVar("T")
+P = TypeVar("P", bound=Plan)
 
 
 @dataclass(frozen=True)
-class _Start:
-    plan: Plan
+class Begun(Generic[P]):
+    """What is stored before an attempt starts."""
+
+    plan: P
     command: tuple[str, ...] = ()
     host: str = ""
 
 
 @dataclass(frozen=True)
-class _Seal:
-    outcome: Outcome
-    proofs: tuple[Proof, ...] = ()
-    inventory: ProgramInfo | None = None
-    has_launches: bool = False
-    has_inside: bool = False
-    cubins: Cubins | None = None
+class _Version:
+    format: int
 
 
 @contextmanager
 def _readable(path: Path) -> Iterator[None]:
     try:
         yield
-    except (FileNotFoundError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except _DAMAGE as error:
         raise Error(
             f"{path} is damaged ({error}). Restore it from a copy. "
             "An attempt's folder can also be removed: `ncu-batch resume` then measures its launches again."
@@ -49,17 +56,15 @@ def _readable(path: Path) -> Iterator[None]:
 
 
 class AttemptFolder:
+    """One attempt's files. Its engine gives the types of the plan and the seal, and may add files of its own."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.number = int(path.name)
         self.profiler_log = path / "profiler.log"
         self.program_log = path / "program.log"
         self.census = path / "processes.jsonl"
-        self.live_report = path / "report.ncu-rep"
-        self.kept_report = path / "report.ncu-rep.xz"
         self._start = path / "plan.json"
-        self._launches = path / "launches.npz"
-        self._inside = path / "inside.npz"
         self._seal = path / "outcome.json"
 
     @property
@@ -72,31 +77,31 @@ class AttemptFolder:
 
     def begin(self, plan: Plan, command: Sequence[str], host: str) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        write_json(self._start, _Start(plan, tuple(command), host))
+        write_json(self._start, Begun(plan, tuple(command), host))
 
-    def start(self) -> _Start:
+    def start(self) -> Begun[Plan]:
+        """Returns the part of the stored plan that all engines share."""
         with _readable(self._start):
-            return read_json(self._start, _Start)
+            return read_json(self._start, Begun[Plan])
 
-    def seal(self, attempt: Attempt) -> None:
-        """The outcome goes last: an attempt that has one is whole."""
-        table = attempt.inventory.launches if attempt.inventory else attempt.readings
-        if table is not None:
-            write_table(self._launches, table)
-        if attempt.inside is not None:
-            write_table(self._inside, attempt.inside)
-        facts = attempt.inventory.facts if attempt.inventory else None
-        tables = table is not None, attempt.inside is not None
-        write_json(self._seal, _Seal(attempt.outcome, attempt.proofs, facts, *tables, attempt.cubins))
+    def read_plan(self, kind: type[P]) -> P:
+        with _readable(self._start):
+            return read_json(self._start, Begun[kind]).plan  # type: ignore[valid-type]
 
-    def read(self) -> Attempt:
+    def seal(self, record: object, **tables: pd.DataFrame | None) -> None:
+        """Stores the tables by name, and then the dataclass `record`. An attempt that has its record is whole."""
+        for name, table in tables.items():
+            if table is not None:
+                write_table(self.path / f"{name}.npz", table)
+        write_json(self._seal, record)
+
+    def read_seal(self, kind: type[T]) -> T:
+        with _readable(self._seal):
+            return read_json(self._seal, kind)
+
+    def read_table(self, name: str) -> pd.DataFrame:
         with _readable(self.path):
-            seal = read_json(self._seal, _Seal)
-            table = read_table(self._launches) if seal.has_launches else None
-            inside = read_table(self._inside) if seal.has_inside else None
-        if seal.inventory and table is not None:
-            return Attempt(self.number, self.start().plan, seal.outcome, inventory=Inventory(table, seal.inventory))
-        return Attempt(self.number, self.start().plan, seal.outcome, table, seal.proofs, None, inside, seal.cubins)
+            return read_table(self.path / f"{name}.npz")
 
 
 class RunFolder:
@@ -120,16 +125,13 @@ class RunFolder:
             what = "holds no run.json" if self.path.is_dir() else "is no folder"
             raise BadInput(f"{self.path} {what}, so it is not a run. Name the folder that `ncu-batch run` printed.")
         with _readable(self._job):
-            version = json.loads(self._job.read_bytes())["format"]
+            version = read_json(self._job, _Version).format
             if version > FORMAT:
                 raise Error(f"{self.path} has format {version}, from a newer ncu-batch. Upgrade ncu-batch to open it.")
             return read_json(self._job, Job)
 
     def attempt_folders(self) -> list[AttemptFolder]:
         return _numbered(self._attempts)
-
-    def attempts(self) -> list[Attempt]:
-        return [folder.read() for folder in self.attempt_folders() if folder.sealed]
 
     def next_attempt(self) -> AttemptFolder:
         return _next_in(self._attempts)

@@ -73,8 +73,8 @@ def entry_of(folder: SweepFolder, case: Case, repeat: int) -> Entry:
 
 def _sized(entry: Entry, case: Case) -> Entry:
     """Without `steps` the window counts as one step. One that `max_launches` cut holds an unknown part of them."""
-    measurements = entry.run.measurements if entry.run else None
-    if measurements and measurements.inventory.facts.limited:
+    inventory = entry.run.inventory if entry.run else None
+    if inventory and inventory.facts.limited:
         return entry
     start, end = case.request.scope.steps or (0, 1)
     steps = end - start

@@ -5,10 +5,10 @@ import os
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ncu_batch.collect import preflight
-from ncu_batch.engines.ncu.find import find_ncu, find_nsys
+from ncu_batch.execution.session import Machine
 from ncu_batch.execution.start import how_it_ended
 from ncu_batch.model.errors import BadInput
 from ncu_batch.process.gpu import visible_gpus
@@ -18,7 +18,6 @@ from ncu_batch.sweep.progress import Board
 from ncu_batch.sweep.schedule import Turn
 from ncu_batch.sweep.worker import Worker
 
-_LOCKS_BY_DEVICE = (2025, 3)
 _GRACE = 120.0  # past its time, for a worker to save its run, before it is killed
 _LOOK_EVERY = 0.1
 
@@ -34,26 +33,21 @@ def check_machine(sweep: Sweep, chosen: Sequence[str]) -> tuple[list[Place], str
     gpus = [by_index[index] for index in dict.fromkeys(chosen)]
     if len(names := dict.fromkeys(gpu.name for gpu in gpus)) > 1:
         raise BadInput(f"--gpus names {' and '.join(names)}, whose totals cannot be compared. Choose GPUs of one kind.")
-    chip = preflight.chip_for(gpus or visible[:1])
-    profilers = {path: find_ncu(path, chip.name) for path in {case.request.ncu for case in sweep.cases}}
-    for ncu, nsys in {(case.request.ncu, case.request.nsys) for case in sweep.cases}:
-        find_nsys(nsys, profilers[ncu])
-    # A model that chooses its own GPU may be on another chip.
-    cases = [case for case in sweep.cases if "CUDA_VISIBLE_DEVICES" not in case.env]
-    for (metrics, ncu), case in {(case.request.metrics, case.request.ncu): case for case in cases}.items():
-        try:
-            preflight.resolve_metrics(metrics, profilers[ncu], chip)
-        except BadInput as error:
-            raise BadInput(f"{case.name}: {error}") from None
+    machine = Machine(gpus or visible[:1], preflight.chip_for(gpus or visible[:1]))
+    setups = {}
+    for case in sweep.cases:
+        # A model that chooses its own GPU may be on another chip.
+        request = replace(case.request, metrics=("time",)) if "CUDA_VISIBLE_DEVICES" in case.env else case.request
+        if (key := replace(request, command=("",))) not in setups:
+            try:
+                setups[key] = preflight.choose_engine(request, machine, os.environ)[1]
+            except BadInput as error:
+                raise BadInput(f"{case.name}: {error}") from None
 
     # By UUID, since CUDA and nvidia-smi may number the GPUs differently.
     places = [{"CUDA_VISIBLE_DEVICES": gpu.uuid} for gpu in gpus] or [{}]
-    oldest = min(profilers.values(), key=lambda tool: tool.release)
-    if len(places) > 1 and oldest.release < _LOCKS_BY_DEVICE:
-        return places[:1], (
-            f"using GPU {gpus[0].index} alone: ncu {oldest.version} profiles one program at a time on a machine. "
-            "For a worker on each GPU, name ncu 2025.3 or later with --ncu."
-        )
+    if len(places) > 1 and (reason := max(setup.exclusive for setup in setups.values())):
+        return places[:1], f"using GPU {gpus[0].index} alone: {reason}"
     return places, None
 
 

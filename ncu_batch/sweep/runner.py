@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from ncu_batch.collect import preflight
-from ncu_batch.collect.provenance import fingerprints
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.model.request import Request
 from ncu_batch.model.words import counted
 from ncu_batch.process.signals import interruptions
+from ncu_batch.runs import open_run
+from ncu_batch.store.fingerprints import fingerprints
 from ncu_batch.store.folder import RESULTS, RunFolder, fresh_path
 from ncu_batch.store.lock import writing
 from ncu_batch.sweep import config, local, slurm
@@ -62,7 +63,7 @@ def repeat(request: Request, times: int, output: Path | None, options: Options) 
         go_on = f"Go on with `ncu-batch resume {shlex.quote(str(output))}`, or choose" if begun else "Choose"
         raise BadInput(f"{output} is already in use. {go_on} another folder with -o.")
     machine = preflight.survey(request, os.environ)
-    preflight.resolve_metrics(request.metrics, machine.ncu, machine.chip)
+    preflight.choose_engine(request, machine, os.environ)
     name = Path(next((word for word in request.command if word.endswith((".py", ".sh"))), request.command[0])).stem
     path = output or fresh_path(request.command)
     conduct(Sweep((Case(key_of(name, request, {}), name, name, request, repeats=times),)), {}, path, options)
@@ -152,5 +153,5 @@ def _changed_files(folder: SweepFolder, case: Case) -> list[str]:
         then = {k: v for k, v in run.job().environment.program.items() if k in case.request.command[1:]}
         changed = [path for path, digest in fingerprints(then, case.request.cwd).items() if digest != then[path]]
         # Without an inventory there is nothing to outdate: the user is mending a program that crashed.
-        return changed if changed and any(attempt.inventory for attempt in run.attempts()) else []
+        return changed if changed and open_run(run.path).inventory else []
     return []

@@ -17,9 +17,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ncu_batch.engines.ncu.find import call
 from ncu_batch.execution.session import RunOptions
 from ncu_batch.model.errors import BadInput, Error
+from ncu_batch.process.command import call
 from ncu_batch.store.folder import RunFolder
 from ncu_batch.sweep import config
 from ncu_batch.sweep.definition import Case, Slurm
@@ -189,9 +189,9 @@ def _parameters(slurm: Slurm) -> dict[str, Any]:
 
 def _gain(entry: Entry) -> int:
     """A number that grows whenever a run gets further."""
-    if not (entry.run and entry.run.measurements):
+    if not (entry.run and entry.run.inventory):
         return 0
-    covered = sum(int((~lacking).sum()) for lacking in entry.run.measurements.lacking.values())
+    covered = sum(total.measured + total.proven_zero for total in entry.run.totals.values())
     return covered + sum(attempt.outcome.end != "interrupted" for attempt in entry.run.attempts)
 
 

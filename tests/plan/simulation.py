@@ -7,11 +7,13 @@ import pandas as pd
 from standin.cuda import TYPES
 from standin.filtering import Filtering, parse
 
+from ncu_batch.engines.ncu.assessment import NcuAssessment
 from ncu_batch.engines.ncu.ncu import filter_flags
-from ncu_batch.engines.ncu.plan.planner import Stop, plan
+from ncu_batch.engines.ncu.records import NcuAttempt
+from ncu_batch.formats.range_contents import Cubins
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.formulas import named
-from ncu_batch.model.attempt import Attempt, Cubins, Outcome, Proof
+from ncu_batch.model.attempt import Outcome, Proof, Stop
 from ncu_batch.model.launch import Inventory, ProgramInfo
 from ncu_batch.model.request import Request
 from ncu_batch.model.run import Job
@@ -54,7 +56,7 @@ class World:
     region: bool = True
     seconds: float = 1.0
     executions: list[list[Launch]] = field(default_factory=list)
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[NcuAttempt] = field(default_factory=list)
 
     @property
     def job(self):
@@ -80,7 +82,7 @@ class World:
 
     def run(self, limit=400):
         """Returns why it stopped."""
-        while not isinstance(step := plan(self.job, self.attempts), Stop):
+        while not isinstance(step := NcuAssessment(self.job, self.attempts).next_step(), Stop):
             assert len(self.attempts) < limit, "the planner does not end"
             act = self.inventory if step.purpose == "inventory" else self.ranged if step.replay == "range" else self.ncu
             self.attempts.append(act(step))
@@ -96,16 +98,18 @@ class World:
             "region" if self.region else "program", int(self.region), limited, seconds=self.seconds, jit=jit
         )
         inventory = Inventory(table(launches).assign(start=times, issued=times, graph=False), facts)
-        return Attempt(1, step, Outcome("finished"), inventory=inventory)
+        return NcuAttempt(1, step, Outcome("finished"), inventory=inventory)
 
     def ranged(self, step):
         launches, number = self.execute(), len(self.attempts) + 1
         if self.rng.random() < self.mishaps:
-            return Attempt(number, step, Outcome(self.rng.choice(["stalled", "crashed", "interrupted"])))
+            return NcuAttempt(number, step, Outcome(self.rng.choice(["stalled", "crashed", "interrupted"])))
         totals = pd.DataFrame({c: [float(sum(each.value(c) for each in launches))] for c in step.counters})
         cubins = Cubins(tuple({each.code for each in launches})) if step.sass else None
         outcome = Outcome("finished", starts=len(step.counters))
-        return Attempt(number, step, outcome, totals, inside=table(launches)[["name", "grid", "block"]], cubins=cubins)
+        return NcuAttempt(
+            number, step, outcome, totals, inside=table(launches)[["name", "grid", "block"]], cubins=cubins
+        )
 
     def ncu(self, step):
         rng, launches = self.rng, self.execute()
@@ -129,8 +133,8 @@ class World:
             if outcome.end != "finished":
                 break
         if not seen or (step.replay == "application" and not outcome.whole):
-            return Attempt(len(self.attempts) + 1, step, outcome)
+            return NcuAttempt(len(self.attempts) + 1, step, outcome)
         columns = {counter: [float(each.value(counter)) for each in seen] for counter in step.counters}
         readings = table(seen).assign(code=pd.Categorical([each.code * step.sass for each in seen]), **columns)
         proofs = {Proof(each.kernel, each.code, (TYPES[each.kind][0],) if each.kind else ()) for each in seen}
-        return Attempt(len(self.attempts) + 1, step, outcome, readings, tuple(proofs) if step.sass else ())
+        return NcuAttempt(len(self.attempts) + 1, step, outcome, readings, proofs=tuple(proofs) if step.sass else ())

@@ -13,8 +13,8 @@ from ncu_batch.engines.ncu.merge import assemble
 from ncu_batch.engines.ncu.ncu import filter_flags
 from ncu_batch.engines.ncu.plan.filters import widened
 from ncu_batch.engines.ncu.plan.templates import template_of
+from ncu_batch.engines.ncu.records import Filter
 from ncu_batch.formats.trace import read_trace
-from ncu_batch.model.attempt import Filter
 from ncu_batch.model.request import Request, Scope
 from ncu_batch.totals.table import total
 

@@ -9,10 +9,11 @@ from harness import RECORDINGS
 from ncu_batch.engines.inventory import build_inventory
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.merge import assemble
+from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan
 from ncu_batch.formats.report import read_report
 from ncu_batch.formats.trace import read_trace
 from ncu_batch.metrics.formulas import plain
-from ncu_batch.model.attempt import Attempt, Outcome, Plan
+from ncu_batch.model.attempt import Outcome
 from ncu_batch.model.request import Request, Scope
 from ncu_batch.model.run import Job
 from ncu_batch.totals.table import total
@@ -30,7 +31,7 @@ def test_a_step_and_its_ranges(nvtx, flops):
     trace = replace(read_trace(RECORDINGS / "gpt_train.sqlite"), unflushed_pids=frozenset())
     with lzma.open(RECORDINGS / "gpt_train_bf16.ncu-rep.xz") as file:
         readings = read_report(file, BF16.__eq__).launches.assign(process="python").astype({"process": "category"})
-    attempt = Attempt(2, Plan("measure", counters=(BF16,)), Outcome("finished"), readings)
+    attempt = NcuAttempt(2, NcuPlan("measure", counters=(BF16,)), Outcome("finished"), readings)
     measurements = Measurements(job, build_inventory(trace, {}, {}, job.request), [attempt])
     answer = total(assemble(measurements), job.formulas[0])
     assert (answer.value, answer.complete, measurements.drift) == (flops, True, None)

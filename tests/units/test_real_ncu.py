@@ -7,36 +7,38 @@ import sys
 import pytest
 from harness import RECORDINGS, ROOT, real_ncus, wait_until
 
-from ncu_batch.collect.preflight import resolve_metrics
 from ncu_batch.engines.ncu import ncu, nsys
-from ncu_batch.engines.ncu.find import call, find_ncu, find_nsys
+from ncu_batch.engines.ncu.find import find_ncu, find_nsys
 from ncu_batch.engines.ncu.messages import Messages
 from ncu_batch.engines.ncu.proving import proving_meanwhile, recorded_code
 from ncu_batch.engines.ncu.readings import read_readings
+from ncu_batch.engines.ncu.records import Filter, NcuAttempt, NcuPlan, live_report
 from ncu_batch.engines.ncu.sealing import seal
+from ncu_batch.engines.ncu.setup import resolve_metrics
 from ncu_batch.formats.report import read_report
 from ncu_batch.formats.trace import read_trace
 from ncu_batch.importers import load_kernels
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.formulas import NAMED, named
 from ncu_batch.metrics.opcodes import can_move
-from ncu_batch.model.attempt import Attempt, Filter, Outcome, Plan
+from ncu_batch.model.attempt import Outcome
 from ncu_batch.model.errors import BadInput
+from ncu_batch.process.command import call
 from ncu_batch.store.folder import AttemptFolder
 
 pytestmark = pytest.mark.skipif(not real_ncus(), reason="needs Nsight Compute: see NCU_BATCH_TEST_NCU in the docs")
 BF16 = "sm__ops_path_tensor_src_bf16_dst_fp32.sum"
 ODD = ("a b:c|d.*(é)", "_Z4rungPK6__half", "_Z4rungPK6__halfPfi")
 PLANS = {
-    "everything": Plan("measure", counters=(BF16, "dram__bytes.sum")),
-    "screen": Plan("screen", counters=(BF16,), filter=Filter(ODD, invocations=((1, 1),), count=53), sass=True),
-    "resumed": Plan("measure", counters=(BF16,), filter=Filter(ODD, skip=6, count=3, templates=("_ZN2at1fI",))),
-    "isolated": Plan("measure", counters=(BF16,), filter=Filter(only=ODD, invocations=((1, 6), (8, 24_000)))),
-    "long": Plan("measure", counters=(BF16,), filter=Filter(tuple(f"_Z{n}{'x' * 200}" for n in range(1000)))),
-    "application": Plan("measure", counters=(BF16,), filter=Filter(ODD, skip=1, count=2), replay="application"),
-    "range": Plan("verify", counters=(BF16,), replay="range"),
-    "range with code": Plan("measure", counters=(BF16,), replay="range", sass=True),
-    "capture": Plan("capture", filter=Filter(only=ODD, skip=3, count=1)),
+    "everything": NcuPlan("measure", counters=(BF16, "dram__bytes.sum")),
+    "screen": NcuPlan("screen", counters=(BF16,), filter=Filter(ODD, invocations=((1, 1),), count=53), sass=True),
+    "resumed": NcuPlan("measure", counters=(BF16,), filter=Filter(ODD, skip=6, count=3, templates=("_ZN2at1fI",))),
+    "isolated": NcuPlan("measure", counters=(BF16,), filter=Filter(only=ODD, invocations=((1, 6), (8, 24_000)))),
+    "long": NcuPlan("measure", counters=(BF16,), filter=Filter(tuple(f"_Z{n}{'x' * 200}" for n in range(1000)))),
+    "application": NcuPlan("measure", counters=(BF16,), filter=Filter(ODD, skip=1, count=2), replay="application"),
+    "range": NcuPlan("verify", counters=(BF16,), replay="range"),
+    "range with code": NcuPlan("measure", counters=(BF16,), replay="range", sass=True),
+    "capture": NcuPlan("capture", filter=Filter(only=ODD, skip=3, count=1)),
 }
 
 
@@ -90,10 +92,10 @@ def test_suffixes_are_checked(tool):
 def test_proofs_from_real_code_agree_with_real_counters(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (folder := AttemptFolder(tmp_path / "001")).path.mkdir()
-    folder.live_report.write_bytes(lzma.decompress((RECORDINGS / "gpt_train_first.ncu-rep.xz").read_bytes()))
-    plan, tool = Plan("screen", counters=(BF16,), sass=True), find_ncu(real_ncus()[-1])
+    live_report(folder).write_bytes(lzma.decompress((RECORDINGS / "gpt_train_first.ncu-rep.xz").read_bytes()))
+    plan, tool = NcuPlan("screen", counters=(BF16,), sass=True), find_ncu(real_ncus()[-1])
     readings, _ = read_readings(folder, plan, Messages())
-    proofs = seal(tool, folder, Attempt(1, plan, Outcome("finished"), readings), []).proofs
+    proofs = seal(tool, folder, NcuAttempt(1, plan, Outcome("finished"), readings), []).proofs
     assert (len(proofs), sum(proof.calls for proof in proofs)) == (53, 6)
     assert {p.kernel for p in proofs if can_move(p.opcodes, BF16)} == set(readings["kernel"][readings[BF16] > 0])
 
@@ -104,7 +106,7 @@ def test_proofs_from_real_code_agree_with_real_counters(tmp_path, monkeypatch):
 def test_code_is_disassembled_while_its_report_grows(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     data, report = lzma.decompress((RECORDINGS / "gpt_train_first.ncu-rep.xz").read_bytes()), tmp_path / "live.ncu-rep"
-    plan = Plan("screen", counters=(BF16,), sass=True, launches=53)
+    plan = NcuPlan("screen", counters=(BF16,), sass=True, launches=53)
     with proving_meanwhile(find_ncu(real_ncus()[-1]), plan, report, tmp_path) as proofs, report.open("wb", 0) as file:
         file.write(data[: len(data) // 4])  # which ends inside a block
         wait_until(lambda: any(tmp_path.glob("cache/ncu-batch/code/*")))
@@ -114,7 +116,9 @@ def test_code_is_disassembled_while_its_report_grows(tmp_path, monkeypatch):
     assert {p.kernel for p in proofs if can_move(p.opcodes, BF16)} == set(launches["kernel"][launches[BF16] > 0])
 
 
-@pytest.mark.parametrize("plan", [Plan("inventory"), Plan("inventory", nvtx=False, forks=True)], ids=["usual", "retry"])
+@pytest.mark.parametrize(
+    "plan", [NcuPlan("inventory"), NcuPlan("inventory", nvtx=False, forks=True)], ids=["usual", "retry"]
+)
 def test_its_nsys_accepts_our_command_line_and_exports(tool, plan, tmp_path):
     bundled, sqlite = find_nsys(None, tool), tmp_path / "100% of it.sqlite"
     status, output = call(*nsys.profile_command(bundled, plan, sqlite), "true")

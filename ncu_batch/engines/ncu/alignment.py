@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ncu_batch.model.attempt import Attempt
+from ncu_batch.engines.ncu.records import NcuAttempt, matched, named
 from ncu_batch.model.launch import Indices, Inventory, Mask, categories, codes, occurrence
 from ncu_batch.model.request import Scope
-from ncu_batch.totals.selection import matched, named
 
 _NOTHING: Indices = np.zeros(0, dtype=np.int64)
 
@@ -22,7 +21,7 @@ class Alignment:
     reordered: bool = False  # the same launches came in another order, as when threads race
 
 
-def align(inventory: Inventory, scope: Scope, attempt: Attempt) -> Alignment:
+def align(inventory: Inventory, scope: Scope, attempt: NcuAttempt) -> Alignment:
     """A launch is known by its process, device and kernel, and by how many such launches came before it."""
     wanted, readings = attempt.plan.filter, attempt.readings
     expected = matched(inventory, wanted)

@@ -7,30 +7,20 @@ import numpy as np
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.ncu import filter_flags
 from ncu_batch.engines.ncu.plan.drift import hung_kernels
-from ncu_batch.engines.ncu.plan.planner import Stop
 from ncu_batch.engines.ncu.plan.ranges import refusal
 from ncu_batch.engines.ncu.plan.recovery import assign_blame
+from ncu_batch.engines.ncu.records import Filter, NcuPlan
 from ncu_batch.metrics.counters import is_exact
-from ncu_batch.model.attempt import Filter, Plan
+from ncu_batch.model.attempt import Stop
 from ncu_batch.model.details import SkippedKernel
-from ncu_batch.model.words import counted, span
-from ncu_batch.totals.table import Result, exact_sum
+from ncu_batch.model.words import counted
+from ncu_batch.totals.table import exact_sum
 
 
-def scope(measurements: Measurements) -> str:
-    asked, facts = measurements.job.request.scope, measurements.inventory.facts
-    window = "the program's profiler region" if facts.window == "region" else "the whole program"
-    if asked.steps:
-        window = f"steps {asked.steps[0]}:{asked.steps[1]}"
-    if facts.limited:
-        window += f", up to --max-launches {asked.max_launches}"
-    return f"{window}, selected by {asked.selection()}" if asked.selection() else window
-
-
-def drift(measurements: Measurements, result: Result) -> list[str]:
+def drift(measurements: Measurements, complete: bool) -> list[str]:
     if not measurements.drift:
         return []
-    if all(total.complete for total in result.totals.values()):
+    if complete:
         outcome = "These totals are of one execution, whose launches replace the inventory's; another may differ."
     else:
         outcome = "No execution was measured whole, so this is the best single one, and `missing` is an estimate."
@@ -44,15 +34,7 @@ def drift(measurements: Measurements, result: Result) -> list[str]:
 
 def history(measurements: Measurements) -> list[str]:
     outcomes = [attempt.outcome for attempt in measurements.attempts]
-    ends: list[str] = [outcome.end for outcome in outcomes if outcome.cause not in ("nvtx", "forks")]
-    mishaps = [
-        counted(count, noun)
-        for end, noun in (("stalled", "stall"), ("crashed", "crash"), ("interrupted", "interruption"))
-        if (count := ends.count(end))
-    ]
-    starts, seconds = sum(o.starts for o in outcomes), sum(o.seconds for o in outcomes)
-    through = f", through {' and '.join(mishaps)}" if mishaps else ""
-    notes = [f"The program was started {counted(starts, 'time')}, for {span(seconds)} in all{through}."]
+    notes = []
     listing = next(attempt.plan for attempt in measurements.attempts if attempt.inventory)
     if any(outcome.cause == "labels" for outcome in outcomes) and not listing.annotate:
         notes.append(
@@ -71,9 +53,9 @@ def history(measurements: Measurements) -> list[str]:
     return notes
 
 
-def verification(measurements: Measurements, step: Plan | Stop) -> tuple[list[str], str | None]:
+def verification(measurements: Measurements, step: NcuPlan | Stop) -> tuple[list[str], str | None]:
     """Notes, and a failure."""
-    if not measurements.job.request.verify or isinstance(step, Plan):
+    if not measurements.job.request.verify or isinstance(step, NcuPlan):
         return [], None
     if measurements.drift or measurements.pending.any():
         return ["--verify was passed over: it needs one total made of single launches to compare with."], None
@@ -87,7 +69,7 @@ def verification(measurements: Measurements, step: Plan | Stop) -> tuple[list[st
     return ["Verified: a range over the whole window gives the same counts."], None
 
 
-def skipped(measurements: Measurements, step: Plan | Stop, path: str) -> tuple[SkippedKernel, ...]:
+def skipped(measurements: Measurements, step: NcuPlan | Stop, path: str) -> tuple[SkippedKernel, ...]:
     """Launches without a value of their own, by kernel, the longest first."""
     inventory, request, pending = measurements.inventory, measurements.job.request, measurements.pending
     ranged = measurements.range_values("measure")
@@ -95,11 +77,11 @@ def skipped(measurements: Measurements, step: Plan | Stop, path: str) -> tuple[S
     if measurements.drift or not pending.any() or (in_range and request.strategy == "range"):
         return ()
     blame = assign_blame(measurements)
-    if isinstance(step, Plan):
+    if isinstance(step, NcuPlan):
         pending, otherwise = pending & blame.blocked, ""  # the rest are simply still to come
     else:
         otherwise = blame.exhausted or step.reason or "the range that was to measure them failed"
-    if in_range or isinstance(step, Plan) or request.strategy == "range":
+    if in_range or isinstance(step, NcuPlan) or request.strategy == "range":
         fallback = ""
     elif not request.fallback:
         fallback = ". --no-fallback rules out a range"

@@ -4,13 +4,13 @@ import glob
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from ncu_batch.model.errors import BadInput, Error
+from ncu_batch.process.command import call
 from ncu_batch.store import cache
 
 INSTALL = "Install Nsight Compute (it comes with the CUDA toolkit, and as nsight-compute on conda-forge)"
@@ -43,23 +43,6 @@ class Tool:
 
     def chips(self) -> list[str]:
         return re.findall(r"\w+", self.ask("--list-chips"))
-
-
-def call(*command: str, timeout: float = 120) -> tuple[int, str]:
-    """A short command's exit status and output, in the C locale so that numbers and messages are predictable."""
-    try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env={**os.environ, "LC_ALL": "C"},
-            timeout=timeout,
-            check=False,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return 1, str(error)
-    return done.returncode, done.stdout.decode(errors="replace")
 
 
 def find_ncu(explicit: str | None = None, chip: str | None = None) -> Tool:

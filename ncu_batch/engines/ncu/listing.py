@@ -1,21 +1,20 @@
 """The inventory pass: the program under nsys."""
 
-import json
 import os
 import subprocess
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from ncu_batch.engines.inventory import InjectedFacts, build_inventory
+from ncu_batch.engines.inventory import InjectedFacts, build_inventory, read_facts
 from ncu_batch.engines.ncu import nsys
+from ncu_batch.engines.ncu.find import Tool
+from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan
 from ncu_batch.execution.session import Session
 from ncu_batch.execution.start import Look, Start, Verdict, how_it_ended
 from ncu_batch.formats.trace import Trace, read_trace
 from ncu_batch.inject.launcher import LAUNCH_FAILED
-from ncu_batch.model.attempt import Attempt, Outcome, Plan
+from ncu_batch.model.attempt import Outcome
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.launch import Inventory
 from ncu_batch.model.words import span
@@ -31,8 +30,8 @@ _TRACE_GROWTH = 256 << 10  # nsys writes a few KiB a second even when nothing is
 class _Watchdog:
     """nsys reports no launches as it goes. The signs of life are the program's output and a growing trace."""
 
-    def __init__(self, start: Start, plan: Plan, temporary: Path, stalls: int) -> None:
-        self._start, self._stop_after, self._temporary = start, plan.stop_after, temporary
+    def __init__(self, start: Start, tool: Tool, plan: NcuPlan, temporary: Path, stalls: int) -> None:
+        self._start, self._tool, self._stop_after, self._temporary = start, tool, plan.stop_after, temporary
         self._allowed = float("inf") if start.session.job.request.attempt_timeout else SILENCE * 4**stalls
         self._seconds = self._silence = self._polled = 0.0
         self._working_since: float | None = None
@@ -74,7 +73,7 @@ class _Watchdog:
 
     def _end_the_trace(self) -> None:
         self.stopper = subprocess.Popen(
-            nsys.stop_command(self._start.session.machine.nsys),
+            nsys.stop_command(self._tool),
             env={**os.environ, "TMPDIR": str(self._temporary)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -82,14 +81,14 @@ class _Watchdog:
         )
 
 
-def take_inventory(session: Session, folder: AttemptFolder, plan: Plan, stalls: int) -> Attempt:
+def take_inventory(session: Session, tool: Tool, folder: AttemptFolder, plan: NcuPlan, stalls: int) -> NcuAttempt:
     """The trace never leaves the scratch folder: nsys copies into it the environment of every process it can see."""
     with Start(session, folder) as start:
         temporary, sqlite = start.scratch / "t", start.scratch / "trace.sqlite"
         temporary.mkdir()
-        watchdog = _Watchdog(start, plan, temporary, stalls)
-        command = nsys.profile_command(session.machine.nsys, plan, sqlite)
-        settings = {"inventory": True, "annotate": plan.annotate}
+        watchdog = _Watchdog(start, tool, plan, temporary, stalls)
+        command = nsys.profile_command(tool, plan, sqlite)
+        settings = {"inventory": True, "annotate": plan.annotate, "timed_steps": session.job.request.timed_steps}
         try:
             verdict = start.run(plan, command, settings, watchdog, {"TMPDIR": str(temporary)})
         finally:
@@ -98,13 +97,15 @@ def take_inventory(session: Session, folder: AttemptFolder, plan: Plan, stalls: 
                 watchdog.stopper.wait()
         outcome = Outcome("finished", start.seconds, exit_code=start.exit_code)
         if verdict and verdict[0] != "stopped":
-            return Attempt(folder.number, plan, replace(outcome, end=verdict[0], detail=verdict[1]))
-        outcome, inventory = _judge(start, plan, outcome, sqlite, stopped=bool(verdict))
-        return Attempt(folder.number, plan, outcome, inventory=inventory)
+            return NcuAttempt(folder.number, plan, replace(outcome, end=verdict[0], detail=verdict[1]))
+        outcome, inventory = _judge(start, tool, plan, outcome, sqlite, stopped=bool(verdict))
+        return NcuAttempt(folder.number, plan, outcome, inventory=inventory)
 
 
-def _judge(start: Start, plan: Plan, outcome: Outcome, sqlite: Path, stopped: bool) -> tuple[Outcome, Inventory | None]:
-    request, told = start.session.job.request, _told(start.facts)
+def _judge(
+    start: Start, tool: Tool, plan: NcuPlan, outcome: Outcome, sqlite: Path, stopped: bool
+) -> tuple[Outcome, Inventory | None]:
+    request, told = start.session.job.request, read_facts(start.facts)
     crashed = replace(outcome, end="crashed")
     if not start.count:
         return replace(crashed, detail=f"nsys did not start the program. {_nsys_said(start)}"), None
@@ -118,9 +119,7 @@ def _judge(start: Start, plan: Plan, outcome: Outcome, sqlite: Path, stopped: bo
         return replace(crashed, detail=f"nsys left no readable trace. {_nsys_said(start)}"), None
 
     if trace.damaged:
-        detail = (
-            f"nsys {start.session.machine.nsys.version} could not read its own trace. Name a newer one with --nsys."
-        )
+        detail = f"nsys {tool.version} could not read its own trace. Name a newer one with --nsys."
         return replace(crashed, cause="nvtx" if plan.nvtx and not request.scope.nvtx else "", detail=detail), None
     members = read_members(start.folder.census)
     if not plan.forks and _missed_a_fork(trace, members, told):
@@ -154,13 +153,3 @@ def _nsys_said(start: Start) -> str:
     lines = start.folder.profiler_log.read_text(errors="replace").splitlines()
     said = " ".join(line.strip() for line in lines if line.strip() and not line.startswith("["))
     return f"It said: {said[-500:] or 'nothing'}. Run `ncu-batch doctor`."
-
-
-def _told(facts: Path) -> InjectedFacts:
-    told: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for file in facts.glob("*.jsonl"):
-        for line in file.read_text().splitlines():
-            with suppress(ValueError):  # the process was killed in mid-line
-                kind, value = json.loads(line)
-                told[kind][int(file.stem)].append(value)
-    return told

@@ -9,8 +9,9 @@ import pandas as pd
 
 from ncu_batch.engines.ncu.alignment import Alignment, align, describe
 from ncu_batch.engines.ncu.range_check import RangeCheck, check_range
+from ncu_batch.engines.ncu.records import NcuAttempt
 from ncu_batch.metrics.counters import NCU_DURATION, is_exact
-from ncu_batch.model.attempt import Attempt, Proof
+from ncu_batch.model.attempt import Proof
 from ncu_batch.model.formula import profiled_counters
 from ncu_batch.model.launch import Floats, Indices, Inventory, Mask, categories, codes, union
 from ncu_batch.model.run import Job
@@ -21,10 +22,6 @@ from ncu_batch.totals.table import Number, exact_sum
 _UNSEEN = -2  # in place of a proof: no attempt has recorded this launch's code
 
 
-def inventory_of(attempts: Sequence[Attempt]) -> Inventory | None:
-    return next((attempt.inventory for attempt in attempts if attempt.inventory), None)
-
-
 def launch_proofs(proofs: Sequence[Proof], readings: pd.DataFrame) -> Indices:
     """Each reading's place in `proofs`, or -1."""
     kernel, code = readings["kernel"], readings["code"]
@@ -33,19 +30,19 @@ def launch_proofs(proofs: Sequence[Proof], readings: pd.DataFrame) -> Indices:
 
 @dataclass(frozen=True, eq=False)
 class _Joined:
-    attempts: list[tuple[Attempt, Alignment]]
+    attempts: list[tuple[NcuAttempt, Alignment]]
     values: dict[str, Floats]
     disagreement: str | None
 
 
-def _missed_its_overlap(attempt: Attempt, alignment: Alignment, earlier: dict[str, Floats]) -> bool:
+def _missed_its_overlap(attempt: NcuAttempt, alignment: Alignment, earlier: dict[str, Floats]) -> bool:
     """It ended before any of the launches that were to show whether it may be joined, so it is not."""
     exact = [earlier[counter] for counter in attempt.plan.counters if is_exact(counter)]
     planned = any((values[alignment.expected] > 0).any() for values in exact)
     return planned and not attempt.outcome.whole and not any((values[alignment.launches] > 0).any() for values in exact)
 
 
-def _sums(attempt: Attempt) -> dict[str, Number]:
+def _sums(attempt: NcuAttempt) -> dict[str, Number]:
     ranges = attempt.readings
     assert ranges is not None
     return {c: exact_sum(ranges[c].to_numpy()) for c in attempt.plan.counters if ranges[c].notna().all()}
@@ -57,7 +54,7 @@ class Measurements:
 
     job: Job
     inventory: Inventory
-    attempts: Sequence[Attempt]
+    attempts: Sequence[NcuAttempt]
 
     @cached_property
     def counters(self) -> tuple[str, ...]:
@@ -73,7 +70,7 @@ class Measurements:
         return tuple({(p.kernel, p.code): p for attempt in self.attempts for p in attempt.proofs}.values())
 
     @cached_property
-    def aligned(self) -> list[tuple[Attempt, Alignment]]:
+    def aligned(self) -> list[tuple[NcuAttempt, Alignment]]:
         """The attempts that measure launch by launch."""
         per_launch = (a for a in self.attempts if a.plan.purpose in ("screen", "measure") and a.plan.replay != "range")
         return [(attempt, align(self.inventory, self.job.request.scope, attempt)) for attempt in per_launch]
@@ -201,14 +198,14 @@ class Measurements:
             likely[counter] = self.lacking[counter] & (seen | (moves | ~self.screened)[kernel])
         return likely
 
-    def _whole_ranges(self, purpose: str) -> list[Attempt]:
+    def _whole_ranges(self, purpose: str) -> list[NcuAttempt]:
         """The attempts whose ranges covered the whole window."""
         attempts = (a for a in self.attempts if (a.plan.purpose, a.plan.replay) == (purpose, "range"))
         regions = max(self.inventory.facts.regions, 1)
         return [a for a in attempts if a.outcome.whole and a.readings is not None and len(a.readings) == regions]
 
     @cached_property
-    def _checked_ranges(self) -> list[tuple[Attempt, RangeCheck]]:
+    def _checked_ranges(self) -> list[tuple[NcuAttempt, RangeCheck]]:
         return [(attempt, check_range(self.inventory, attempt.inside)) for attempt in self._whole_ranges("measure")]
 
     def range_values(self, purpose: str) -> dict[str, Number]:
@@ -225,3 +222,9 @@ class Measurements:
                 if is_exact(counter) and value < (launches := exact_sum(self.values[counter])):
                     return f"a range over all launches counted {value:,}, less than the {launches:,} of some of them"
         return None
+
+
+def measurements_of(job: Job, attempts: Sequence[NcuAttempt]) -> Measurements | None:
+    """Returns None until an attempt has listed the launches."""
+    inventory = next((attempt.inventory for attempt in attempts if attempt.inventory), None)
+    return Measurements(job, inventory, attempts) if inventory else None

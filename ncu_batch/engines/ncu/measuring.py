@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ncu_batch.collect.preflight import NO_PERMISSION
 from ncu_batch.engines.ncu import ncu
 from ncu_batch.engines.ncu.find import Tool
 from ncu_batch.engines.ncu.measurements import Measurements
@@ -12,9 +11,11 @@ from ncu_batch.engines.ncu.plan.cost import passes
 from ncu_batch.engines.ncu.plan.patience import Patience, patience
 from ncu_batch.engines.ncu.proving import proving_meanwhile
 from ncu_batch.engines.ncu.readings import logged_messages, read_readings, with_contents
+from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan, live_report
+from ncu_batch.engines.ncu.setup import NO_PERMISSION
 from ncu_batch.execution.session import Session
 from ncu_batch.execution.start import Look, Start, Verdict, how_it_ended
-from ncu_batch.model.attempt import Attempt, Outcome, Plan
+from ncu_batch.model.attempt import Outcome
 from ncu_batch.model.launch import ProgramInfo
 from ncu_batch.model.request import Request
 from ncu_batch.process import gpu
@@ -24,7 +25,7 @@ _SECONDS_TO_SAVE_A_GIB = 1.0  # to host memory or disk, when the GPU has no room
 
 
 class _Watchdog:
-    def __init__(self, session: Session, plan: Plan, allowance: Patience) -> None:
+    def __init__(self, session: Session, plan: NcuPlan, allowance: Patience) -> None:
         self.messages = Messages()
         self._session, self._plan, self._patience = session, plan, allowance
         self._seconds = self._silence = self._slowest = 0.0
@@ -67,12 +68,14 @@ class _Watchdog:
         return (self._latest[0] - self._first[0]) / (self._latest[1] - self._first[1])
 
 
-def ncu_command(profiler: Tool, request: Request, facts: ProgramInfo, plan: Plan, report: Path) -> list[str]:
+def ncu_command(profiler: Tool, request: Request, facts: ProgramInfo, plan: NcuPlan, report: Path) -> list[str]:
     region = facts.window != "program"
     return ncu.profile_command(profiler, plan, report.absolute(), region=region, clock_control=request.clock_control)
 
 
-def run_under_ncu(session: Session, folder: AttemptFolder, plan: Plan, measurements: Measurements) -> Attempt:
+def run_under_ncu(
+    session: Session, tool: Tool, folder: AttemptFolder, plan: NcuPlan, measurements: Measurements
+) -> NcuAttempt:
     """Whatever its end, it has every launch that ncu finished."""
     inventory = measurements.inventory
     settings = {}
@@ -80,8 +83,8 @@ def run_under_ncu(session: Session, folder: AttemptFolder, plan: Plan, measureme
         settings["markers"] = {"host": inventory.facts.marker_host, "device": int(inventory.device[0])}
     watchdog = _Watchdog(session, plan, patience(measurements, plan))
     with Start(session, folder) as start:
-        command = ncu_command(session.machine.ncu, session.job.request, inventory.facts, plan, folder.live_report)
-        with proving_meanwhile(session.machine.ncu, plan, folder.live_report, start.scratch) as proofs:
+        command = ncu_command(tool, session.job.request, inventory.facts, plan, live_report(folder))
+        with proving_meanwhile(tool, plan, live_report(folder), start.scratch) as proofs:
             verdict = start.run(plan, ncu.fit_command_line(command, start.scratch), settings, watchdog)
         outcome = Outcome("finished", start.seconds, max(start.count, 1), start.exit_code, pace=watchdog.pace)
 
@@ -102,4 +105,6 @@ def run_under_ncu(session: Session, folder: AttemptFolder, plan: Plan, measureme
         elif not messages.errors and start.exit_code == 0:
             detail = "ncu's report lacks launches that it had finished"
         outcome = replace(outcome, end="crashed", cause=messages.cause, detail=detail, kernel=kernel)
-    return with_contents(folder, Attempt(folder.number, plan, outcome, readings, tuple(proofs) if seen else ()))
+    return with_contents(
+        folder, NcuAttempt(folder.number, plan, outcome, readings, proofs=tuple(proofs) if seen else ())
+    )

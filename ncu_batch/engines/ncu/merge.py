@@ -5,18 +5,18 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
+from ncu_batch.engines.inventory import listed, with_index
 from ncu_batch.engines.ncu.alignment import Alignment
 from ncu_batch.engines.ncu.measurements import Measurements, launch_proofs
-from ncu_batch.model.attempt import Attempt
+from ncu_batch.engines.ncu.records import NcuAttempt
 from ncu_batch.model.formula import DURATION
-from ncu_batch.model.launch import Inventory, Mask, codes
+from ncu_batch.model.launch import codes
 from ncu_batch.totals.proofs import immovable
 from ncu_batch.totals.selection import kernels_taken
 from ncu_batch.totals.table import LaunchTable, total
 
 # What ncu reports of a launch itself. The inventory's other columns are labels.
 _OBSERVED = ["kernel", "name", "process", "device", "stream", "grid", "block", "duration"]
-_INTERNAL = ["issued", "graph"]
 
 
 def assemble(measurements: Measurements) -> LaunchTable:
@@ -32,17 +32,6 @@ def assemble(measurements: Measurements) -> LaunchTable:
     )
 
 
-def listed(inventory: Inventory, keep: Mask) -> pd.DataFrame:
-    """Some launches as reports show them, each with its `index` in the window."""
-    return _kept(inventory.launches.drop(columns=_INTERNAL), keep)
-
-
-def _kept(launches: pd.DataFrame, keep: Mask) -> pd.DataFrame:
-    kept = launches[keep].reset_index(drop=True)
-    kept.insert(0, "index", np.flatnonzero(keep))
-    return kept
-
-
 def deselected(measurements: Measurements) -> frozenset[str]:
     """The kernels that an attempt may leave out and still see all of an execution's work that is in scope."""
     inventory = measurements.inventory
@@ -52,7 +41,7 @@ def deselected(measurements: Measurements) -> frozenset[str]:
     return frozenset(kernel for kernel, keep in zip(inventory.kernels, taken, strict=True) if not keep)
 
 
-def stands_alone(measurements: Measurements, attempt: Attempt) -> bool:
+def stands_alone(measurements: Measurements, attempt: NcuAttempt) -> bool:
     """Whether it is planned to see one execution from its start, with every counter."""
     plan, wanted = attempt.plan, attempt.plan.filter
     from_the_start = not (wanted.skip or wanted.only or wanted.invocations)
@@ -75,10 +64,10 @@ def _best_single_attempt(measurements: Measurements) -> LaunchTable:
 
 
 def _nothing(measurements: Measurements) -> pd.DataFrame:
-    return _kept(measurements.inventory.launches[_OBSERVED], np.zeros(measurements.inventory.size, dtype=np.bool_))
+    return with_index(measurements.inventory.launches[_OBSERVED], np.zeros(measurements.inventory.size, dtype=np.bool_))
 
 
-def _alone(measurements: Measurements, attempt: Attempt, alignment: Alignment) -> LaunchTable:
+def _alone(measurements: Measurements, attempt: NcuAttempt, alignment: Alignment) -> LaunchTable:
     """One attempt's launches in place of the inventory's."""
     readings, in_scope = attempt.readings, int(measurements.selected.sum())
     if readings is None or readings.empty:
@@ -115,7 +104,7 @@ def _alone(measurements: Measurements, attempt: Attempt, alignment: Alignment) -
     whole &= set(attempt.plan.filter.exclude) <= deselected(measurements) and not (scope.nvtx and (twin < 0).any())
     # Nobody knows how many launches this execution would have made. The inventory gives the best guess.
     unlisted = _invisible(measurements, readings, alignment) if whole else max(in_scope - int(keep.sum()), 1)
-    return LaunchTable(_kept(launches, keep), {c: v[keep] for c, v in values.items()}, zero, unlisted=unlisted)
+    return LaunchTable(with_index(launches, keep), {c: v[keep] for c, v in values.items()}, zero, unlisted=unlisted)
 
 
 def _invisible(measurements: Measurements, readings: pd.DataFrame, alignment: Alignment) -> int:

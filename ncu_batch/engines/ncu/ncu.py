@@ -5,14 +5,14 @@ from pathlib import Path
 
 from ncu_batch.engines.ncu import patterns
 from ncu_batch.engines.ncu.find import Tool
-from ncu_batch.model.attempt import Filter, Plan
+from ncu_batch.engines.ncu.records import Filter, NcuPlan
 from ncu_batch.model.launch import COMMUNICATION
 
 _REPLAY = {"kernel": "kernel", "application": "application", "range": "app-range"}
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
 
 
-def profile_command(ncu: Tool, plan: Plan, report: Path, *, region: bool, clock_control: str = "none") -> list[str]:
+def profile_command(ncu: Tool, plan: NcuPlan, report: Path, *, region: bool, clock_control: str = "none") -> list[str]:
     """Up to the program. With `region`, only what lies between profiler start and stop counts."""
     command = [ncu.path, *_own_settings_only(ncu), "--target-processes", "all", "--clock-control", clock_control]
     command += ["--force-overwrite", "--export", str(report).replace("%", "%%"), "--replay-mode", _REPLAY[plan.replay]]

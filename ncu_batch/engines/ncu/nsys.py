@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from ncu_batch.engines.ncu.find import Tool, call
-from ncu_batch.model.attempt import Plan
+from ncu_batch.engines.ncu.find import Tool
+from ncu_batch.engines.ncu.records import NcuPlan
 from ncu_batch.model.errors import Error
+from ncu_batch.process.command import call
 
 _SESSION = "inventory"  # sessions are kept under TMPDIR, and each pass has a TMPDIR of its own
 
 
-def profile_command(nsys: Tool, plan: Plan, sqlite: Path) -> list[str]:
+def profile_command(nsys: Tool, plan: NcuPlan, sqlite: Path) -> list[str]:
     """Up to the program. The whole run is traced: only that shows whether it has a profiler region."""
     return [
         nsys.path,

@@ -13,13 +13,15 @@ from pathlib import Path
 import pandas as pd
 
 from ncu_batch import __version__
-from ncu_batch.engines.ncu.find import Tool, call
+from ncu_batch.engines.ncu.find import Tool
 from ncu_batch.engines.ncu.ncu import sass_command
+from ncu_batch.engines.ncu.records import NcuPlan
 from ncu_batch.formats.excerpts import Specimen, specimens, write_specimens
 from ncu_batch.formats.growing import GrowingFile
 from ncu_batch.formats.sass import read_sass
-from ncu_batch.model.attempt import Plan, Proof
+from ncu_batch.model.attempt import Proof
 from ncu_batch.model.errors import BadInput
+from ncu_batch.process.command import call
 from ncu_batch.store import cache
 
 
@@ -45,7 +47,7 @@ def recorded_code(readings: pd.DataFrame) -> set[tuple[str, str]]:
 
 
 @contextmanager
-def proving_meanwhile(ncu: Tool, plan: Plan, report: Path, scratch: Path) -> Iterator[list[Proof]]:
+def proving_meanwhile(ncu: Tool, plan: NcuPlan, report: Path, scratch: Path) -> Iterator[list[Proof]]:
     """Disassemble while ncu writes a screen's report, so that the GPU need not wait for it afterwards.
 
     The list is filled when the block ends. It may lack some proofs, which `prove` then makes.

@@ -6,9 +6,10 @@ from dataclasses import replace
 import pandas as pd
 
 from ncu_batch.engines.ncu.messages import Messages
+from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan, live_report
 from ncu_batch.formats.range_contents import read_contents
 from ncu_batch.formats.report import read_report
-from ncu_batch.model.attempt import Attempt, Outcome, Plan
+from ncu_batch.model.attempt import Outcome
 from ncu_batch.model.errors import BadInput
 from ncu_batch.process.process_list import read_members, stable_names
 from ncu_batch.store.folder import AttemptFolder
@@ -21,10 +22,10 @@ def logged_messages(folder: AttemptFolder) -> Messages:
     return messages
 
 
-def read_readings(folder: AttemptFolder, plan: Plan, messages: Messages) -> tuple[pd.DataFrame | None, bool]:
+def read_readings(folder: AttemptFolder, plan: NcuPlan, messages: Messages) -> tuple[pd.DataFrame | None, bool]:
     """Every finished launch, or range; and whether the report was cut off."""
     try:
-        with folder.live_report.open("rb") as file:
+        with live_report(folder).open("rb") as file:
             report = read_report(file, set(plan.counters).__contains__)
     except FileNotFoundError:
         return None, False
@@ -38,22 +39,22 @@ def read_readings(folder: AttemptFolder, plan: Plan, messages: Messages) -> tupl
     return launches.reindex(columns=list(dict.fromkeys([*launches, *plan.counters]))), report.cut_off
 
 
-def with_contents(folder: AttemptFolder, attempt: Attempt) -> Attempt:
+def with_contents(folder: AttemptFolder, attempt: NcuAttempt) -> NcuAttempt:
     """A range's attempt, with the launches and the code that ran inside it."""
     if attempt.plan.replay != "range" or attempt.readings is None:
         return attempt
     # The report of a run under way may have been sealed and removed since it was read.
-    with suppress(FileNotFoundError), folder.live_report.open("rb") as file:
+    with suppress(FileNotFoundError), live_report(folder).open("rb") as file:
         inside, cubins = read_contents(file)
         return replace(attempt, inside=inside, cubins=cubins)
     return attempt
 
 
-def salvage(folder: AttemptFolder) -> Attempt:
+def salvage(folder: AttemptFolder) -> NcuAttempt:
     """An attempt that was never sealed, because ncu-batch was killed or is still at it."""
-    plan, messages = folder.start().plan, logged_messages(folder)
+    plan, messages = folder.read_plan(NcuPlan), logged_messages(folder)
     readings, cut_off = (None, False) if plan.purpose == "inventory" else read_readings(folder, plan, messages)
     ended_well = messages.reported and not (messages.errors or cut_off)
     whole = ended_well and readings is not None and len(readings) >= messages.done and plan.filter.count is None
     outcome = Outcome("finished" if whole else "interrupted", starts=max(messages.passes, 1), detail="salvaged")
-    return with_contents(folder, Attempt(folder.number, plan, outcome, readings))
+    return with_contents(folder, NcuAttempt(folder.number, plan, outcome, readings))

@@ -6,11 +6,11 @@ import numpy as np
 
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan.filters import spans
-from ncu_batch.model.attempt import Filter, Plan
+from ncu_batch.engines.ncu.records import Filter, NcuPlan, matched
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.launch import Indices, Inventory
 from ncu_batch.model.request import Scope
-from ncu_batch.totals.selection import kernels_of, kernels_taken, matched
+from ncu_batch.totals.selection import kernels_of, kernels_taken
 
 _SECONDS_A_LAUNCH = 2.0  # some forty passes
 
@@ -51,12 +51,12 @@ def by_time(measurements: Measurements, kernels: int) -> Indices:
     return np.sort([np.argmax(np.where(inventory.kernel == kernel, durations, -1.0)) for kernel in top])
 
 
-def capture_plan(measurements: Measurements, launches: Indices, start_seconds: float) -> Plan:
+def capture_plan(measurements: Measurements, launches: Indices, start_seconds: float) -> NcuPlan:
     inventory = measurements.inventory
     wanted = min(_filters(inventory, launches, measurements.racy), key=lambda each: len(matched(inventory, each)))
     count = len(matched(inventory, wanted))
     seconds = start_seconds + count * _SECONDS_A_LAUNCH
-    return Plan("capture", "capturing every section", filter=wanted, sass=True, launches=count, seconds=seconds)
+    return NcuPlan("capture", "capturing every section", filter=wanted, sass=True, launches=count, seconds=seconds)
 
 
 def _filters(inventory: Inventory, launches: Indices, racy: bool) -> list[Filter]:

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ncu_batch.engines.ncu.measurements import Measurements
+from ncu_batch.engines.ncu.records import Replay
 from ncu_batch.metrics.counters import TENSOR_OPS, tensor_path
-from ncu_batch.model.attempt import Replay
 
 _NCU_START = 1.5
 _UNMATCHED_LAUNCH = 0.0001

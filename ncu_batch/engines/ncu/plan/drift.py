@@ -9,8 +9,7 @@ from ncu_batch.engines.ncu.merge import deselected, stands_alone
 from ncu_batch.engines.ncu.plan.cost import Costs
 from ncu_batch.engines.ncu.plan.filters import all_but, widened
 from ncu_batch.engines.ncu.plan.recovery import is_named
-from ncu_batch.model.attempt import Filter, Plan
-from ncu_batch.totals.selection import matched
+from ncu_batch.engines.ncu.records import Filter, NcuPlan, matched
 
 
 def hung_kernels(measurements: Measurements) -> frozenset[str]:
@@ -33,7 +32,7 @@ def _left_out(measurements: Measurements) -> frozenset[str]:
     return hung.union(all_but(inventory, widened(inventory, taken, blamed)))
 
 
-def stand_alone_plan(measurements: Measurements, costs: Costs) -> Plan | None:
+def stand_alone_plan(measurements: Measurements, costs: Costs) -> NcuPlan | None:
     """None when one has run to its end, or too many have failed."""
     exclude = _left_out(measurements)
     earlier = [attempt for attempt, _ in measurements.aligned if stands_alone(measurements, attempt)]
@@ -47,4 +46,4 @@ def stand_alone_plan(measurements: Measurements, costs: Costs) -> Plan | None:
     wanted = Filter(exclude=tuple(sorted(exclude)), count=launches if measurements.inventory.facts.limited else None)
     why = "measuring one execution whole, since the program differs between starts"
     seconds = costs.attempt(measurements.counters, launches)
-    return Plan("measure", why, measurements.counters, wanted, launches=launches, seconds=seconds)
+    return NcuPlan("measure", why, measurements.counters, wanted, launches=launches, seconds=seconds)

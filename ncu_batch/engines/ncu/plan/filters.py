@@ -4,8 +4,8 @@ import numpy as np
 
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan.templates import idle_templates
+from ncu_batch.engines.ncu.records import Filter
 from ncu_batch.metrics.counters import is_exact
-from ncu_batch.model.attempt import Filter
 from ncu_batch.model.launch import Indices, Inventory, Mask, union
 from ncu_batch.totals.selection import kernels_of
 

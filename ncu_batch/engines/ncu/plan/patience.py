@@ -7,9 +7,8 @@ import numpy as np
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan.cost import passes
 from ncu_batch.engines.ncu.plan.recovery import culprit
-from ncu_batch.model.attempt import Plan
+from ncu_batch.engines.ncu.records import NcuPlan, matched
 from ncu_batch.model.launch import Floats, Indices
-from ncu_batch.totals.selection import matched
 
 _BETWEEN, _WITHIN = 5.0, 4.0  # the least we wait for the next launch, and within one
 _MARGIN = 3.0  # on what the inventory saw
@@ -33,7 +32,7 @@ class Patience:
         return planned if self.fixed else max(planned, _MARGIN * slowest)
 
 
-def patience(measurements: Measurements, plan: Plan) -> Patience:
+def patience(measurements: Measurements, plan: NcuPlan) -> Patience:
     inventory = measurements.inventory
     if plan.replay == "range":  # silent from its first launch to its last
         silence = 2 * _BETWEEN + _MARGIN * inventory.facts.seconds + _LAUNCH_IN_RANGE * inventory.size
@@ -52,12 +51,12 @@ def patience(measurements: Measurements, plan: Plan) -> Patience:
     return Patience(before * growth, within * growth)
 
 
-def _slowdown(plan: Plan) -> float:
+def _slowdown(plan: NcuPlan) -> float:
     """Instruction-level metrics are counted by patching the kernel's code."""
     return 200.0 if plan.purpose == "capture" or any("sass" in counter for counter in plan.counters) else 1.0
 
 
-def _by_launch(measurements: Measurements, plan: Plan, expected: Indices) -> tuple[Floats, Floats]:
+def _by_launch(measurements: Measurements, plan: NcuPlan, expected: Indices) -> tuple[Floats, Floats]:
     inventory = measurements.inventory
     # ncu makes the host wait for each launch, so a pause that the GPU's queue hid now shows.
     issued = inventory.launches["issued"].to_numpy(np.float64) / 1e9

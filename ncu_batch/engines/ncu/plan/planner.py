@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-from ncu_batch.engines.ncu.measurements import Measurements, inventory_of
+from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan import ranges
 from ncu_batch.engines.ncu.plan.cost import Costs, costs_of, passes
 from ncu_batch.engines.ncu.plan.drift import stand_alone_plan
 from ncu_batch.engines.ncu.plan.recovery import assign_blame
 from ncu_batch.engines.ncu.plan.strategies import launch_by_launch
+from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan
 from ncu_batch.labels import range_names
 from ncu_batch.metrics.counters import is_exact
-from ncu_batch.model.attempt import Attempt, Plan
+from ncu_batch.model.attempt import Stop
 from ncu_batch.model.run import Job
 
 _FIRST_LOOK = 3.0  # seconds of GPU work, after which --max-launches first looks whether it has enough
@@ -26,25 +25,14 @@ _CURABLE = {
 }
 
 
-@dataclass(frozen=True)
-class Stop:
-    """`done`: nothing more can be had. `limit`: out of time or starts. `refused`: the request is at fault."""
-
-    kind: Literal["done", "limit", "failed", "refused"]
-    reason: str = ""
+def plan_inventory(job: Job, attempts: Sequence[NcuAttempt], seconds_left: float, forgiven: int) -> NcuPlan | Stop:
+    """Returns the next step while there is no inventory."""
+    step = _inventory_plan(job, attempts, forgiven)
+    return Stop("limit", "the budget ran out") if isinstance(step, NcuPlan) and seconds_left <= 0 else step
 
 
-def plan(job: Job, attempts: Sequence[Attempt], seconds_left: float = math.inf, forgiven: int = 0) -> Plan | Stop:
-    """Failures that would end the run are forgiven in the first `forgiven` attempts: the user has had time to act."""
-    inventory = inventory_of(attempts)
-    if inventory is None:
-        step = _inventory_plan(job, attempts, forgiven)
-        return Stop("limit", "the budget ran out") if isinstance(step, Plan) and seconds_left <= 0 else step
-    return decide(Measurements(job, inventory, attempts), seconds_left, forgiven)
-
-
-def decide(measurements: Measurements, seconds_left: float = math.inf, forgiven: int = 0) -> Plan | Stop:
-    """`plan`, once there is an inventory."""
+def decide(measurements: Measurements, seconds_left: float = math.inf, forgiven: int = 0) -> NcuPlan | Stop:
+    """Returns the next step once there is an inventory."""
     if stop := _refusal(measurements) or _profiler_failure(measurements, measurements.attempts[forgiven:]):
         return stop
     costs, request = costs_of(measurements), measurements.job.request
@@ -61,7 +49,7 @@ def decide(measurements: Measurements, seconds_left: float = math.inf, forgiven:
     return step
 
 
-def outlook(measurements: Measurements, costs: Costs) -> Iterator[Plan]:
+def outlook(measurements: Measurements, costs: Costs) -> Iterator[NcuPlan]:
     """The attempts still to come if none fails, as far as they can be known."""
     request = measurements.job.request
     if measurements.drift:
@@ -87,7 +75,7 @@ def outlook(measurements: Measurements, costs: Costs) -> Iterator[Plan]:
         yield from filter(None, [ranges.range_plan(measurements, costs, "verify", counters)])
 
 
-def _inventory_plan(job: Job, attempts: Sequence[Attempt], forgiven: int) -> Plan | Stop:
+def _inventory_plan(job: Job, attempts: Sequence[NcuAttempt], forgiven: int) -> NcuPlan | Stop:
     request, recent = job.request, [attempt.outcome for attempt in attempts[forgiven:]]
     if recent and recent[-1].end == "crashed" and recent[-1].cause not in _CURABLE:
         return Stop("refused" if recent[-1].cause == "request" else "failed", recent[-1].detail)
@@ -102,7 +90,7 @@ def _inventory_plan(job: Job, attempts: Sequence[Attempt], forgiven: int) -> Pla
     too_early = sum(attempt.outcome.end == "stopped" for attempt in attempts)
     stop_after = _FIRST_LOOK * 4**too_early if request.scope.max_launches else None
     why = _CURABLE.get(recent[-1].cause if recent else "", "listing launches")
-    return Plan("inventory", why, annotate=annotate, nvtx=nvtx, forks="forks" in causes, stop_after=stop_after)
+    return NcuPlan("inventory", why, annotate=annotate, nvtx=nvtx, forks="forks" in causes, stop_after=stop_after)
 
 
 def _refusal(measurements: Measurements) -> Stop | None:
@@ -129,7 +117,7 @@ def _nothing_selected(measurements: Measurements) -> str:
     return f"{scope.selection()} matches none of the {inventory.size:,} launches. {hint}"
 
 
-def _profiler_failure(measurements: Measurements, attempts: Sequence[Attempt]) -> Stop | None:
+def _profiler_failure(measurements: Measurements, attempts: Sequence[NcuAttempt]) -> Stop | None:
     """Faults that no other filter would cure. One may pass (a busy driver), so it takes two in a row."""
     if not attempts:
         return None

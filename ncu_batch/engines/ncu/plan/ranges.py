@@ -7,8 +7,8 @@ import numpy as np
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan.cost import DISASSEMBLY, LAUNCH_IN_RANGE, Costs
 from ncu_batch.engines.ncu.plan.strategies import screen_plan
+from ncu_batch.engines.ncu.records import NcuPlan, Purpose
 from ncu_batch.metrics.counters import is_additive, tensor_path
-from ncu_batch.model.attempt import Plan, Purpose
 from ncu_batch.totals.proofs import provable
 
 
@@ -35,7 +35,7 @@ def refusal(measurements: Measurements) -> str | None:
     return None
 
 
-def range_plan(measurements: Measurements, costs: Costs, purpose: Purpose, counters: tuple[str, ...]) -> Plan | None:
+def range_plan(measurements: Measurements, costs: Costs, purpose: Purpose, counters: tuple[str, ...]) -> NcuPlan | None:
     """None once it has been tried enough: a range takes several starts, and keeps nothing if it fails."""
     earlier = [a for a in measurements.attempts if (a.plan.purpose, a.plan.replay) == (purpose, "range")]
     if any(attempt.outcome.whole and set(counters) <= set(attempt.plan.counters) for attempt in earlier):
@@ -44,10 +44,10 @@ def range_plan(measurements: Measurements, costs: Costs, purpose: Purpose, count
         return None
     why = "checking the totals against a range" if purpose == "verify" else "measuring all launches as a range"
     seconds = costs.attempt(counters, measurements.inventory.size, "range")
-    return Plan(purpose, why, counters, replay="range", seconds=seconds)
+    return NcuPlan(purpose, why, counters, replay="range", seconds=seconds)
 
 
-def totals_only(measurements: Measurements, costs: Costs, lacking: tuple[str, ...]) -> Plan | None:
+def totals_only(measurements: Measurements, costs: Costs, lacking: tuple[str, ...]) -> NcuPlan | None:
     """The next attempt of `--strategy range`.
 
     Each pass is a start, so a long window is screened first, and its range takes only the counters that the code can

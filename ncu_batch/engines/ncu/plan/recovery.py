@@ -8,7 +8,7 @@ import numpy as np
 from ncu_batch.engines.ncu.alignment import Alignment
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan.cost import passes
-from ncu_batch.model.attempt import Attempt, Replay
+from ncu_batch.engines.ncu.records import NcuAttempt, Replay
 from ncu_batch.model.launch import Indices, Inventory, Mask, union
 
 # A kernel is given up whole after this many of its launches were isolated: fewer if none was ever measured.
@@ -27,7 +27,7 @@ def is_named(inventory: Inventory, kernel: int, shown: str) -> bool:
     return inventory.kernels[kernel].startswith(shown) or shown in inventory.names[kernel]
 
 
-def _valueless(attempt: Attempt, alignment: Alignment) -> Mask:
+def _valueless(attempt: NcuAttempt, alignment: Alignment) -> Mask:
     """For each of the attempt's launches, whether ncu reported it without a value, as after a failed replay."""
     if attempt.readings is None:
         return np.zeros(0, dtype=np.bool_)
@@ -35,7 +35,7 @@ def _valueless(attempt: Attempt, alignment: Alignment) -> Mask:
     return union(gaps, len(alignment.rows))
 
 
-def culprit(inventory: Inventory, attempt: Attempt, alignment: Alignment) -> int | None:
+def culprit(inventory: Inventory, attempt: NcuAttempt, alignment: Alignment) -> int | None:
     """The launch at which a failed attempt stopped; None if it had none left."""
     finished = alignment.launches[~_valueless(attempt, alignment)]
     left = alignment.expected[~np.isin(alignment.expected, finished)]
@@ -90,7 +90,7 @@ def assign_blame(measurements: Measurements) -> Blame:
     return Blame(blocked, reasons, exhausted)
 
 
-def _reason(attempt: Attempt, launch: int, strikes: int, partner: bool) -> str:
+def _reason(attempt: NcuAttempt, launch: int, strikes: int, partner: bool) -> str:
     outcome = attempt.outcome
     times = "once" if strikes == 1 else f"{strikes} times"
     if not outcome.failed:
@@ -101,7 +101,7 @@ def _reason(attempt: Attempt, launch: int, strikes: int, partner: bool) -> str:
     return f"{reason}: {outcome.detail}" if outcome.end == "crashed" and outcome.detail else reason
 
 
-def _first_replay_failure(measurements: Measurements) -> Attempt | None:
+def _first_replay_failure(measurements: Measurements) -> NcuAttempt | None:
     """The failure of kernel replay after which application replay is tried, if there is one."""
     failures = (a for a, _ in measurements.aligned if a.outcome.cause == "replay" and passes(a.plan.counters) > 1)
     return next(failures, None) if measurements.job.request.fallback else None

@@ -10,10 +10,10 @@ from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan import filters
 from ncu_batch.engines.ncu.plan.cost import DISASSEMBLY, Costs
 from ncu_batch.engines.ncu.plan.recovery import replay_mode
-from ncu_batch.model.attempt import Filter, Plan, Purpose
+from ncu_batch.engines.ncu.records import Filter, NcuPlan, Purpose, matched
 from ncu_batch.model.launch import Mask
 from ncu_batch.totals.proofs import provable
-from ncu_batch.totals.selection import kernels_of, kernels_taken, matched
+from ncu_batch.totals.selection import kernels_of, kernels_taken
 
 # A single start joins nothing and assumes nothing, which is worth a few seconds.
 _WORTH_A_SCREEN = 5.0
@@ -31,7 +31,7 @@ class _Group:
         return _Group(self.counters | other.counters, self.kernels | other.kernels, self.launches + other.launches)
 
 
-def launch_by_launch(measurements: Measurements, costs: Costs, blocked: Mask) -> Iterator[Plan]:
+def launch_by_launch(measurements: Measurements, costs: Costs, blocked: Mask) -> Iterator[NcuPlan]:
     """After a screen nothing follows, since the rest depends on what it finds."""
     inventory = measurements.inventory
     hung = kernels_of(inventory, blocked)
@@ -67,15 +67,15 @@ def _in_order(measurements: Measurements, counters: frozenset[str]) -> tuple[str
 
 def _plan(
     measurements: Measurements, costs: Costs, purpose: Purpose, why: str, counters: tuple[str, ...], wanted: Filter
-) -> Plan:
+) -> NcuPlan:
     launches, replay = len(matched(measurements.inventory, wanted)), replay_mode(measurements, counters)
     # Code matters only where a proof has to stand in for a counter.
     sass = purpose == "screen" or not set(provable(measurements.counters)) <= set(counters)
     seconds = costs.attempt(counters, launches, replay)
-    return Plan(purpose, why, counters, wanted, replay, sass, launches=launches, seconds=seconds)
+    return NcuPlan(purpose, why, counters, wanted, replay, sass, launches=launches, seconds=seconds)
 
 
-def _screen(measurements: Measurements, costs: Costs, free: Mask, hung: Mask) -> Plan | None:
+def _screen(measurements: Measurements, costs: Costs, free: Mask, hung: Mask) -> NcuPlan | None:
     """A screen of the kernels that have had none, if that saves more than it costs."""
     inventory, can_prove = measurements.inventory, provable(measurements.counters)
     kernels = kernels_of(inventory, free) & ~measurements.screened
@@ -92,7 +92,7 @@ def _screen(measurements: Measurements, costs: Costs, free: Mask, hung: Mask) ->
     return screen_plan(measurements, costs, kernels, bool(followed) or inventory.facts.limited)
 
 
-def screen_plan(measurements: Measurements, costs: Costs, kernels: Mask, end_early: bool) -> Plan:
+def screen_plan(measurements: Measurements, costs: Costs, kernels: Mask, end_early: bool) -> NcuPlan:
     """Each kernel's first launch, with its code and every counter.
 
     Those counters check each proof, and are what later attempts overlap with.

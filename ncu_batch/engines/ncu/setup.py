@@ -1,0 +1,107 @@
+"""Checks that ncu and nsys can measure on this machine."""
+
+import difflib
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ncu_batch.engines.base import Check, Setup
+from ncu_batch.engines.ncu import ncu
+from ncu_batch.engines.ncu.find import Tool, find_ncu, find_nsys
+from ncu_batch.engines.ncu.messages import PERMISSION_FIX, Messages
+from ncu_batch.engines.ncu.records import Filter, NcuPlan
+from ncu_batch.examples import TINY_MATMUL
+from ncu_batch.metrics import formulas
+from ncu_batch.metrics.chips import Chip
+from ncu_batch.metrics.counters import NCU_DURATION
+from ncu_batch.model.errors import BadInput, Error
+from ncu_batch.model.formula import Formula
+from ncu_batch.model.request import Request
+from ncu_batch.process import gpu
+from ncu_batch.process.command import call
+from ncu_batch.store.cache import keep, recall
+
+if TYPE_CHECKING:
+    from ncu_batch.execution.session import Machine
+
+NO_PERMISSION = f"The driver does not let this user read GPU counters (ERR_NVGPUCTRPERM). {PERMISSION_FIX}"
+_LOCKS_BY_DEVICE = (2025, 3)  # an older ncu has one lock for the whole machine
+
+
+@dataclass(frozen=True, kw_only=True)
+class NcuSetup(Setup):
+    ncu: Tool
+    nsys: Tool
+
+
+def prepare(request: Request, machine: "Machine") -> NcuSetup:
+    profiler = find_ncu(request.ncu, machine.chip.name)
+    tracer = find_nsys(request.nsys, profiler)
+    exclusive = (
+        f"ncu {profiler.version} profiles one program at a time on a machine. "
+        "For a worker on each GPU, name ncu 2025.3 or later with --ncu."
+    )
+    return NcuSetup(
+        formulas=resolve_metrics(request.metrics, profiler, machine.chip),
+        versions={"ncu": profiler.version, "nsys": tracer.version},
+        pinned=("ncu",),
+        exclusive=exclusive if profiler.release < _LOCKS_BY_DEVICE else "",
+        ncu=profiler,
+        nsys=tracer,
+    )
+
+
+def checks(request: Request, machine: "Machine | None") -> Iterator[Check]:
+    """Yields the lines of `doctor`, up to the first fault."""
+    name = "ncu"
+    try:
+        profiler = find_ncu(request.ncu, machine.chip.name if machine else None)
+        yield Check(name, True, f"{profiler.version} at {profiler.path}")
+        name = "nsys"
+        tracer = find_nsys(request.nsys, profiler)
+        yield Check(name, True, f"{tracer.version} at {tracer.path}")
+        if machine:
+            name = "metrics"
+            yield Check(name, True, resolve_metrics(request.metrics, profiler, machine.chip)[0].name)
+            name = "permission"
+            check_permission(profiler, tuple(machine.gpus))
+            yield Check(name, True, "counters may be read")
+    except Error as error:
+        yield Check(name, False, str(error))
+
+
+def resolve_metrics(names: tuple[str, ...], profiler: Tool, chip: Chip) -> tuple[Formula, ...]:
+    """ncu itself would run the whole program with a misspelt metric, print n/a and exit 0."""
+    offered = ncu.offered_metrics(profiler, chip.name)
+    if not offered:
+        raise Error(f"ncu lists no metrics for {chip.name}. See: {profiler.path} --query-metrics --chips {chip.name}")
+    resolved = tuple(formulas.resolve(name, chip, offered) for name in dict.fromkeys(names))
+    for name in (name for name in names if "." in name):
+        if name not in (full := ncu.offered_suffixes(profiler, chip.name, name.partition(".")[0])):
+            near = difflib.get_close_matches(name, full, n=3, cutoff=0)
+            raise BadInput(f"There is no metric {name!r} on {chip.name}. Did you mean {' or '.join(near)}?")
+    return resolved
+
+
+@cache
+def check_permission(profiler: Tool, gpus: tuple[gpu.Gpu, ...]) -> None:
+    """Where the driver's settings leave doubt, profile one tiny kernel. Other faults show later, with their log.
+
+    That takes seconds, so a success is remembered. If it no longer holds, the first attempt says the same.
+    """
+    key = (gpus[0].uuid, gpus[0].driver, *gpu.credentials())
+    if gpu.counters_surely_open() or recall("permission", key):
+        return
+    with tempfile.TemporaryDirectory(prefix="ncu-batch-") as scratch:
+        plan = NcuPlan("measure", counters=(NCU_DURATION,), filter=Filter(count=1))
+        command = ncu.profile_command(profiler, plan, Path(scratch, "probe.ncu-rep"), region=False)
+        messages = Messages()
+        messages.feed(call(*command, sys.executable, "-I", "-S", str(TINY_MATMUL), timeout=60)[1])
+    if messages.cause == "permission":
+        raise Error(NO_PERMISSION)
+    if messages.done and not messages.errors:
+        keep("permission", key, "granted")
