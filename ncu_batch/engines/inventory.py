@@ -13,6 +13,7 @@ import pandas as pd
 
 from ncu_batch.formats.trace import Trace
 from ncu_batch.labels import attribute
+from ncu_batch.labels.timing import timed_stretch
 from ncu_batch.model.details import Collective
 from ncu_batch.model.launch import Inventory, Mask, ProgramInfo, categories, codes, is_communication
 from ncu_batch.model.request import Request
@@ -66,6 +67,7 @@ def build_inventory(
         modules=labels.modules,
         notes=tuple(dict.fromkeys([*labels.notes, *(n for notes in told.get("note", {}).values() for n in notes)])),
         warnings=tuple(_warnings(everything, keep, request)),
+        timing=timed_stretch(trace.launches, trace.copies, trace.nvtx),
     )
     window = window.drop(columns=["pid", "call", "context", "footprint", "thread_name"], errors="ignore").reset_index(
         drop=True
