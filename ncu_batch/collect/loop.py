@@ -21,7 +21,7 @@ from ncu_batch.model.request import Request
 from ncu_batch.model.run import Job
 from ncu_batch.plan.choice import Choice, candidates
 from ncu_batch.process import gpu
-from ncu_batch.process.process_list import end_members, read_members
+from ncu_batch.process.process_list import kill_processes, read_processes
 from ncu_batch.report.text import headline
 from ncu_batch.runs import StoredRun, open_run
 from ncu_batch.runs.loading import engine_of
@@ -208,7 +208,7 @@ class _Runner:
                 engine.tidy(folder)
                 continue
             if folder.start().host == socket.gethostname():
-                end_members(read_members(folder.census).values())
+                kill_processes(read_processes(folder.process_list).values())
             if engine.name in Choice(self.job, ()).candidates:  # else it stays open, and is salvaged when it is read
                 earlier = [a for n, a in attempts.items() if n < folder.number and a.plan.engine == engine.name]
                 attempts[folder.number] = engine.recover(self.setup(engine.name), folder, earlier)

@@ -17,14 +17,14 @@ from ncu_batch.labels.timing import timed_stretch
 from ncu_batch.model.details import Collective
 from ncu_batch.model.launch import Inventory, Mask, ProgramInfo, categories, codes, is_communication
 from ncu_batch.model.request import Request
-from ncu_batch.process.process_list import Member, stable_names
+from ncu_batch.process.process_list import ProcessRecord, stable_names
 from ncu_batch.store.fingerprints import fingerprints
 
 InjectedFacts = Mapping[str, Mapping[int, list[Any]]]  # what injected code told us, by kind and process
 
 
 def build_inventory(
-    trace: Trace, members: dict[int, Member], told: InjectedFacts, request: Request
+    trace: Trace, members: dict[int, ProcessRecord], told: InjectedFacts, request: Request
 ) -> Inventory | None:
     """Returns None if the window holds no launch to measure. Extra columns of the trace's launches pass through."""
     everything, scope = trace.launches, request.scope

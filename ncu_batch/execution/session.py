@@ -14,7 +14,7 @@ from ncu_batch.execution.console import Console
 from ncu_batch.metrics.chips import Chip
 from ncu_batch.model.run import Job
 from ncu_batch.process.gpu import Gpu
-from ncu_batch.process.queue import turn_on
+from ncu_batch.process.queue import lock_gpus
 from ncu_batch.process.signals import interruptions
 from ncu_batch.store.folder import RunFolder
 
@@ -76,5 +76,5 @@ def on_gpu(folder: RunFolder, job: Job, machine: Machine, options: RunOptions, l
                 raise OutOfTime
             waiting()
 
-        with turn_on(machine.gpus, while_waiting) as locks:
+        with lock_gpus(machine.gpus, while_waiting) as locks:
             yield Session(folder, job, machine, options, console, interrupt, (lock, *locks))

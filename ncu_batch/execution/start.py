@@ -36,7 +36,7 @@ Verdict = tuple[End, str]
 
 
 @dataclass(frozen=True)
-class Look:
+class Poll:
     """What happened since the watchdog's last call."""
 
     seconds: float
@@ -70,7 +70,7 @@ class Start(Tree):
         plan: Plan,
         profiler: list[str],
         settings: Mapping[str, Any],
-        watchdog: Callable[[Look], Verdict | None],
+        watchdog: Callable[[Poll], Verdict | None],
         profiler_variables: Mapping[str, str] | None = None,
         program_variables: Mapping[str, str] | None = None,
         before_stop: Callable[[], object] | None = None,
@@ -88,15 +88,17 @@ class Start(Tree):
         self.folder.profiler_log.touch()
         with reading_pipe(self.scratch / "output", self._relay), self.folder.profiler_log.open("rb") as log:
             profiler_log, verdict = codecs.getreader("utf-8")(log, "replace"), None
-            began = looked = time.monotonic()
-            self.start(command, request.cwd, environment, self.folder.profiler_log, self.folder.census, session.locks)
+            began = polled = time.monotonic()
+            self.start(
+                command, request.cwd, environment, self.folder.profiler_log, self.folder.process_list, session.locks
+            )
             while not verdict and not self.wait(_POLL_SECONDS):
                 with self._relaying:  # while our stderr is blocked the program waits too, and that is no stall
                     now, printed, self._printed = time.monotonic(), self._printed, False
                 # A longer gap means that we were suspended, and most likely the program with us.
-                look = Look(min(now - looked, 2.0), profiler_log.read(), printed)
-                looked = now
-                verdict = self._limit(now - began) or watchdog(look)
+                poll = Poll(min(now - polled, 2.0), profiler_log.read(), printed)
+                polled = now
+                verdict = self._limit(now - began) or watchdog(poll)
             if before_stop and not self.wait(0):
                 before_stop()
             self.stop()

@@ -51,12 +51,12 @@ class _Guardian:
         return self._root.returncode
 
     def _list_then_stop(self) -> None:
-        from ncu_batch.process.process_list import ProcessList, end_members
+        from ncu_batch.process.process_list import ProcessList, kill_processes
 
         def kill_program() -> None:
             processes.update()
             with suppress(FileNotFoundError), open(self._starts) as starts:
-                end_members(processes.descendants([int(pid) for pid in starts]))
+                kill_processes(processes.descendants([int(pid) for pid in starts]))
 
         processes = ProcessList(self._list_file)
         processes.update()

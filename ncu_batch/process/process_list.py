@@ -14,7 +14,7 @@ _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 
 
 @dataclass(frozen=True)
-class Member:
+class ProcessRecord:
     pid: int
     born: float
     parent: int
@@ -25,7 +25,7 @@ class ProcessList:
     """The descendants of this process. Only new ids are examined, which keeps it cheap on a busy host."""
 
     def __init__(self, file: str) -> None:
-        self.members: dict[int, Member] = {}
+        self.records: dict[int, ProcessRecord] = {}
         self._file = file
         self._unrelated: set[int] = set()
         self._commands: dict[int, list[str]] = {}
@@ -33,40 +33,40 @@ class ProcessList:
     def update(self) -> None:
         present = set(psutil.pids())
         self._unrelated &= present
-        self.members = {pid: member for pid, member in self.members.items() if pid in present}
-        for pid in sorted(present - self._unrelated - set(self.members)):
+        self.records = {pid: record for pid, record in self.records.items() if pid in present}
+        for pid in sorted(present - self._unrelated - set(self.records)):
             self._examine(pid)
-        for member in list(self.members.values()):
+        for record in list(self.records.values()):
             with suppress(psutil.Error):
-                process = psutil.Process(member.pid)
-                if (command := process.cmdline()) and command != self._commands.get(member.pid):
-                    self._commands[member.pid] = command
-                    self._record(replace(member, label=_label(command, process.environ())))
+                process = psutil.Process(record.pid)
+                if (command := process.cmdline()) and command != self._commands.get(record.pid):
+                    self._commands[record.pid] = command
+                    self._record(replace(record, label=_label(command, process.environ())))
 
-    def descendants(self, roots: Collection[int]) -> list[Member]:
+    def descendants(self, roots: Collection[int]) -> list[ProcessRecord]:
         """Return the roots and all that they started, also where a parent has since died."""
         found = set(roots)
-        for member in sorted(self.members.values(), key=lambda member: (member.born, member.pid)):
-            if member.parent in found:
-                found.add(member.pid)
-        return [member for pid, member in self.members.items() if pid in found]
+        for record in sorted(self.records.values(), key=lambda record: (record.born, record.pid)):
+            if record.parent in found:
+                found.add(record.pid)
+        return [record for pid, record in self.records.items() if pid in found]
 
     def _examine(self, pid: int) -> bool:
-        if pid not in self.members and pid not in self._unrelated:
+        if pid not in self.records and pid not in self._unrelated:
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
                 parent = process.ppid()
                 if parent == os.getpid() or (parent and self._examine(parent)):
                     self._commands.pop(pid, None)
-                    self._record(Member(pid, process.create_time(), parent))
+                    self._record(ProcessRecord(pid, process.create_time(), parent))
                 elif process.ppid() == parent:  # if not, it was orphaned just now, perhaps to us
                     self._unrelated.add(pid)
-        return pid in self.members
+        return pid in self.records
 
-    def _record(self, member: Member) -> None:
-        self.members[member.pid] = member
+    def _record(self, record: ProcessRecord) -> None:
+        self.records[record.pid] = record
         with suppress(OSError), open(self._file, "a") as file:  # a full disk must not end the watch
-            file.write(json.dumps(asdict(member)) + "\n")
+            file.write(json.dumps(asdict(record)) + "\n")
 
 
 def _label(command: list[str], environment: dict[str, str]) -> str:
@@ -81,27 +81,27 @@ def _label(command: list[str], environment: dict[str, str]) -> str:
     return os.fsencode(" ".join(words)).decode(errors="replace")
 
 
-def read_members(file: Path) -> dict[int, Member]:
-    members = {}
+def read_processes(file: Path) -> dict[int, ProcessRecord]:
+    records = {}
     with suppress(FileNotFoundError):
         for line in file.read_text(errors="replace").splitlines():
             with suppress(ValueError, TypeError):  # a line that was cut off
-                member = Member(**json.loads(line))
-                members[member.pid] = member
-    return members
+                record = ProcessRecord(**json.loads(line))
+                records[record.pid] = record
+    return records
 
 
-def stable_names(members: dict[int, Member], pids: Collection[int]) -> dict[int, str]:
+def stable_names(records: dict[int, ProcessRecord], pids: Collection[int]) -> dict[int, str]:
     """Name these processes by rank or command. Those of one name are numbered by their place in the tree."""
 
     def place(pid: int) -> list[tuple[float, int]]:
         lineage: list[tuple[float, int]] = []
-        while pid in members and len(lineage) <= len(members):
-            lineage.insert(0, (members[pid].born, pid))
-            pid = members[pid].parent
+        while pid in records and len(lineage) <= len(records):
+            lineage.insert(0, (records[pid].born, pid))
+            pid = records[pid].parent
         return lineage or [(float("inf"), pid)]
 
-    labels = {pid: (members[pid].label if pid in members else "") or "process" for pid in sorted(pids, key=place)}
+    labels = {pid: (records[pid].label if pid in records else "") or "process" for pid in sorted(pids, key=place)}
     alike, seen = Counter(labels.values()), Counter[str]()
     for pid, label in labels.items():
         seen[label] += 1
@@ -109,10 +109,10 @@ def stable_names(members: dict[int, Member], pids: Collection[int]) -> dict[int,
     return labels
 
 
-def end_members(members: Collection[Member]) -> None:
+def kill_processes(records: Collection[ProcessRecord]) -> None:
     """Kill these processes, except where the id now belongs to another process."""
-    for member in members:
+    for record in records:
         with suppress(psutil.Error):
-            process = psutil.Process(member.pid)
-            if abs(process.create_time() - member.born) < 0.02:
+            process = psutil.Process(record.pid)
+            if abs(process.create_time() - record.born) < 0.02:
                 process.kill()

@@ -14,7 +14,7 @@ _FOLDER = "/tmp"
 
 
 @contextmanager
-def turn_on(gpus: list[Gpu], while_waiting: Callable[[], None]) -> Iterator[list[int]]:
+def lock_gpus(gpus: list[Gpu], while_waiting: Callable[[], None]) -> Iterator[list[int]]:
     """Wait for these GPUs, lock them, and yield the locks' descriptors. `while_waiting` may raise to give up."""
     with ExitStack() as stack:
         locks = []

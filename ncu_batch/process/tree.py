@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from ncu_batch.process.process_list import end_members, read_members
+from ncu_batch.process.process_list import kill_processes, read_processes
 from ncu_batch.process.scratch import make_scratch
 
 # Isolated, so that the measured program's PYTHONPATH and folder cannot shadow what the guardian imports.
@@ -57,7 +57,7 @@ class Tree:
             try:
                 self.exit_code = int(self._guardian.stdout.read())
             except ValueError:  # the guardian itself was killed
-                end_members(read_members(self._list_file).values())
+                kill_processes(read_processes(self._list_file).values())
         return self._ended
 
     def stop(self) -> None:

@@ -63,7 +63,7 @@ class AttemptFolder:
         self.number = int(path.name)
         self.profiler_log = path / "profiler.log"
         self.program_log = path / "program.log"
-        self.census = path / "processes.jsonl"
+        self.process_list = path / "processes.jsonl"
         self._start = path / "plan.json"
         self._seal = path / "outcome.json"
 

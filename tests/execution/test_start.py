@@ -16,7 +16,7 @@ from ncu_batch.execution.start import Start
 from ncu_batch.inject.launcher import LAUNCH_FAILED
 from ncu_batch.model.attempt import Plan
 from ncu_batch.model.request import Request
-from ncu_batch.process.process_list import read_members
+from ncu_batch.process.process_list import read_processes
 from ncu_batch.store.folder import AttemptFolder
 
 STOPPED = ("stopped", "")
@@ -24,7 +24,7 @@ STOPPED = ("stopped", "")
 
 @pytest.fixture
 def run(tmp_path):
-    def run(command, watchdog=lambda look: None, before_each=None, **options):
+    def run(command, watchdog=lambda poll: None, before_each=None, **options):
         command = ("sh", "-c", command) if isinstance(command, str) else command
         job = SimpleNamespace(request=Request(command, str(tmp_path), before_each=before_each, attempt_timeout=60))
         session = SimpleNamespace(
@@ -38,7 +38,7 @@ def run(tmp_path):
             verdict=verdict,
             status=start.exit_code,
             log=log.read_text() if log.exists() else "",
-            processes=read_members(start.folder.census),
+            processes=read_processes(start.folder.process_list),
         )
 
     return run

@@ -11,7 +11,7 @@ from ncu_batch.engines.ncu import nsys
 from ncu_batch.engines.ncu.find import Tool
 from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan
 from ncu_batch.execution.session import Session
-from ncu_batch.execution.start import Look, Start, Verdict, how_it_ended
+from ncu_batch.execution.start import Poll, Start, Verdict, how_it_ended
 from ncu_batch.formats.trace import Trace, read_trace
 from ncu_batch.inject.launcher import LAUNCH_FAILED
 from ncu_batch.model.attempt import Outcome
@@ -19,7 +19,7 @@ from ncu_batch.model.errors import BadInput
 from ncu_batch.model.launch import Inventory
 from ncu_batch.model.words import span
 from ncu_batch.process import gpu
-from ncu_batch.process.process_list import Member, read_members
+from ncu_batch.process.process_list import ProcessRecord, read_processes
 from ncu_batch.store.folder import AttemptFolder
 
 SILENCE = 900.0  # nothing is known of the program yet, and a first compile can be this quiet
@@ -39,10 +39,10 @@ class _Watchdog:
         self._advised = False
         self.stopper: subprocess.Popen[bytes] | None = None
 
-    def __call__(self, look: Look) -> Verdict | None:
+    def __call__(self, poll: Poll) -> Verdict | None:
         session = self._start.session
-        self._seconds += look.seconds
-        self._silence = 0.0 if look.program_output or look.profiler_output else self._silence + look.seconds
+        self._seconds += poll.seconds
+        self._silence = 0.0 if poll.program_output or poll.profiler_output else self._silence + poll.seconds
         session.console.advance(0)
         if self._seconds - self._polled >= 1.5:
             self._polled = self._seconds
@@ -121,7 +121,7 @@ def _judge(
     if trace.damaged:
         detail = f"nsys {tool.version} could not read its own trace. Name a newer one with --nsys."
         return replace(crashed, cause="nvtx" if plan.nvtx and not request.scope.nvtx else "", detail=detail), None
-    members = read_members(start.folder.census)
+    members = read_processes(start.folder.process_list)
     if not plan.forks and _missed_a_fork(trace, members, told):
         return replace(crashed, cause="forks", detail="nsys did not follow a forked process"), None
     inventory = build_inventory(trace, members, told, request)
@@ -141,7 +141,7 @@ def _judge(
     return replace(outcome, end="stopped" if stopped else "finished"), inventory
 
 
-def _missed_a_fork(trace: Trace, members: dict[int, Member], told: InjectedFacts) -> bool:
+def _missed_a_fork(trace: Trace, members: dict[int, ProcessRecord], told: InjectedFacts) -> bool:
     """A Python process says so when it has used the GPU. Of any other we can only suspect it."""
     if set(told["software"]) - trace.cuda_pids:
         return True

@@ -14,7 +14,7 @@ from ncu_batch.engines.ncu.readings import logged_messages, read_readings, with_
 from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan, live_report
 from ncu_batch.engines.ncu.setup import NO_PERMISSION
 from ncu_batch.execution.session import Session
-from ncu_batch.execution.start import Look, Start, Verdict, how_it_ended
+from ncu_batch.execution.start import Poll, Start, Verdict, how_it_ended
 from ncu_batch.model.attempt import Outcome
 from ncu_batch.model.launch import ProgramInfo
 from ncu_batch.model.request import Request
@@ -33,12 +33,12 @@ class _Watchdog:
         self._first: tuple[float, int] | None = None
         self._latest = (0.0, 0)
 
-    def __call__(self, look: Look) -> Verdict | None:
+    def __call__(self, poll: Poll) -> Verdict | None:
         messages = self.messages
         signs, was_inside = messages.signs_of_life, messages.kernel is not None
-        messages.feed(look.profiler_output)
-        self._seconds += look.seconds
-        self._silence += look.seconds
+        messages.feed(poll.profiler_output)
+        self._seconds += poll.seconds
+        self._silence += poll.seconds
         if messages.signs_of_life > signs:
             self._slowest = max(self._slowest, self._silence) if was_inside else self._slowest
             self._silence, self._extension = 0.0, None

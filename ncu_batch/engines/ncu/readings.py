@@ -11,7 +11,7 @@ from ncu_batch.formats.range_contents import read_contents
 from ncu_batch.formats.report import read_report
 from ncu_batch.model.attempt import Outcome
 from ncu_batch.model.errors import BadInput
-from ncu_batch.process.process_list import read_members, stable_names
+from ncu_batch.process.process_list import read_processes, stable_names
 from ncu_batch.store.folder import AttemptFolder
 
 
@@ -34,7 +34,7 @@ def read_readings(folder: AttemptFolder, plan: NcuPlan, messages: Messages) -> t
     if plan.replay == "range":
         return report.ranges.reindex(columns=list(plan.counters)), report.cut_off
     launches = report.launches
-    names = stable_names(read_members(folder.census), messages.pids | set(launches["pid"].unique().tolist()))
+    names = stable_names(read_processes(folder.process_list), messages.pids | set(launches["pid"].unique().tolist()))
     launches = launches.assign(process=launches["pid"].map(names).astype("category")).drop(columns="pid")
     return launches.reindex(columns=list(dict.fromkeys([*launches, *plan.counters]))), report.cut_off
 
