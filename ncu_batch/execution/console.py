@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from ncu_batch.model.attempt import Plan
 from ncu_batch.model.words import printable, span
+from ncu_batch.store.files import replacing
 
 _LINE_EVERY = 60.0  # where stderr is a file, and a bar would fill it
 
@@ -67,10 +68,8 @@ class Console:
             self.say(text)
         state = {"why": plan.why, "done": done, "launches": plan.launches}
         if self._file:
-            with suppress(OSError):
-                draft = self._file.with_suffix(".new")
-                draft.write_text(json.dumps(state | {"seconds_left": left + self._later if plan.seconds else None}))
-                draft.replace(self._file)
+            with suppress(OSError), replacing(self._file, sync=False) as file:  # a sync would hold up the watchdog
+                file.write(json.dumps(state | {"seconds_left": left + self._later if plan.seconds else None}).encode())
 
     def end(self) -> None:
         with suppress(OSError):
