@@ -19,7 +19,7 @@ def main(args: argparse.Namespace) -> int:
 
     chip = chips().get(args.chip)
     with suppress(NoGpu):
-        chip = chip or chip_of(visible_gpus(os.environ)[0].capability)
+        chip = chip or next(chip_of(gpu.capability, gpu.name) for gpu in visible_gpus(os.environ))
     chip = chip or chips()["gh100"]
     formulas = [named(name, chip) for name in NAMED]
     if args.json:

@@ -10,7 +10,7 @@ from pathlib import Path
 from ncu_batch import engines
 from ncu_batch.engines.base import Setup
 from ncu_batch.execution.session import Machine
-from ncu_batch.metrics.chips import Chip, chip_of
+from ncu_batch.metrics.chips import Chip, chip_of, chips
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.model.request import Request
 from ncu_batch.plan.choice import candidates
@@ -60,13 +60,18 @@ def executable(request: Request, environment: Mapping[str, str]) -> str:
 
 
 def chip_for(gpus: list[gpu.Gpu]) -> Chip:
-    if len({each.capability for each in gpus}) > 1:
+    chip, *others = (chip_of(each.capability, each.name) for each in gpus)
+    if any(other is not chip for other in others):
         have = ", ".join(f"{each.index} ({each.name})" for each in gpus)
         raise BadInput(
             f"The visible GPUs have different counters: {have}. Choose among them with CUDA_VISIBLE_DEVICES."
         )
-    if not (chip := chip_of(gpus[0].capability)):
-        raise Error(f"{gpus[0].name} has compute capability {gpus[0].capability}; ncu-batch knows Volta to Blackwell.")
+    if not chip:
+        known = ", ".join(dict.fromkeys(number for each in chips().values() for number in each.capabilities))
+        raise Error(
+            f"{gpus[0].name} has compute capability {gpus[0].capability}, whose counters ncu-batch does not know. "
+            f"Use a GPU with one of: {known}."
+        )
     return chip
 
 

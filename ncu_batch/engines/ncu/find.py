@@ -53,7 +53,7 @@ def find_ncu(explicit: str | None = None, chip: str | None = None) -> Tool:
             return tool
         seen.append(f"{tool.version} at {tool.path}")
     if seen:
-        release = "2025.2 or earlier (2025.3 dropped Volta)" if chip == "gv100" else "a newer release"
+        release = "2025.2 or earlier (2025.3 dropped Volta)" if chip in ("gv100", "gv11b") else "a newer release"
         raise Error(f"No ncu here supports {chip}: found {', '.join(seen)}. Install {release}, and name it with --ncu.")
     raise Error(
         f"ncu was not found on PATH or in the CUDA, Nsight and conda folders. {INSTALL}, or name it with --ncu."
