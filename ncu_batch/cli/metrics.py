@@ -32,9 +32,6 @@ def main(args: argparse.Namespace) -> int:
     print(f"Formulas for {chip.name} ({chip.family}). For another chip, use --chip.")
     for formula in formulas:
         print(f"\n{formula.name} ({formula.unit}): {NAMED[formula.name]}")
-        for place, term in enumerate(formula.terms):
-            factor = f"{term.factor} x " if term.factor > 1 else ""
-            print(f"  {'+' if place else '='} {factor}{term.counter}  {term.part}".rstrip())
-        if not formula.terms:
-            print("  not on this chip")
+        terms = [f"{t.factor} x {t.counter}  {t.part}".removeprefix("1 x ").rstrip() for t in formula.terms]
+        print("  = " + "\n  + ".join(terms) if terms else "  not on this chip")
     return 0

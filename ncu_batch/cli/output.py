@@ -24,11 +24,11 @@ def add_output_options(parser: argparse.ArgumentParser, views: tuple[str, ...] =
 
 
 def print_view(table: "pd.DataFrame", result: "Result", form: str) -> None:
-    """CSV has every column; the other forms are for reading."""
+    """Prints a view. CSV has every column, and the other forms only those that a reader needs."""
     from ncu_batch.report.table import write_table
-    from ncu_batch.report.views import for_the_eye
+    from ncu_batch.report.views import human_readable
 
-    shown = table if form == "csv" else for_the_eye(table, result, whole_names=form == "markdown")
+    shown = table if form == "csv" else human_readable(table, result, whole_names=form == "markdown")
     write_table(shown, form, sys.stdout)
 
 

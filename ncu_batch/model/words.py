@@ -8,14 +8,14 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def number(value: float | None) -> str:
-    """Counts in full, since the last digit matters. An unknown value is never shown as 0."""
+    """Formats a number with all its digits. An unknown value is `?`, never 0."""
     if value is None or value != value:
         return "?"
     return f"{int(value):,}" if value == int(value) else f"{value:,.3f}" if abs(value) >= 1 else f"{value:.4g}"
 
 
 def scaled(value: float, unit: str) -> str:
-    """Such as `3.25 TFLOP` or `16.5 ms`."""
+    """Formats a number with a unit's prefix, such as `3.25 TFLOP` or `16.5 ms`."""
     if unit == "ns":
         size, symbol = next(((s, u) for s, u in ((1e9, "s"), (1e6, "ms"), (1e3, "us")) if value >= s), (1, "ns"))
         return f"{value / size:.4g} {symbol}"
@@ -24,7 +24,7 @@ def scaled(value: float, unit: str) -> str:
 
 
 def span(seconds: float) -> str:
-    """A wall time, such as `42 s` or `1 h 05 min`."""
+    """Formats a wall time, such as `42 s` or `1 h 05 min`."""
     minutes = round(seconds / 60)
     if seconds < 100:
         return f"{seconds:.0f} s"
@@ -36,12 +36,12 @@ def counted(count: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Names come from the measured program; none may move the cursor or break a row."""
+    """Escapes control characters, so that a name from the measured program cannot move the cursor or break a row."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def shorten(name: str, width: int = 64) -> str:
-    """A demangled name without its return type and arguments, and with as much of its templates as fits."""
+    """Shortens a demangled name: drops its return type and arguments, and keeps as much of its templates as fits."""
     if len(name) <= width:
         return name
     name = re.sub(r"^void |\(anonymous namespace\)::|<unnamed>::|\b(?:at::native|at|c10|std)::", "", name)

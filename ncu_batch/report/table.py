@@ -1,8 +1,8 @@
-"""A table as aligned text, CSV, JSON or Markdown."""
+"""Writes a table as aligned text, CSV, JSON or Markdown."""
 
 import csv
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import pandas as pd
@@ -11,11 +11,11 @@ from ncu_batch.model.words import number, printable, shorten
 
 
 class Figure(str):
-    """Text that stands in a column of numbers, and is set as they are."""
+    """Text in a column of numbers. It is aligned to the right, as they are."""
 
 
 def plain(value: Any) -> Any:
-    """A cell as JSON and CSV want it: None where unknown, and a whole number as an int."""
+    """Returns a cell for JSON or CSV: None where unknown, and a whole number as an int."""
     if isinstance(value, float):
         return None if value != value else int(value) if value.is_integer() else value
     if value is pd.NA:
@@ -36,11 +36,11 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def write_table(table: pd.DataFrame, form: str, out: IO[str]) -> None:
-    """Names are whole in the exports, and shortened only in `table`."""
+    """Writes a table in one of the formats. Only `table` shortens names."""
     if form == "csv":
         writer = csv.writer(out, lineterminator="\n")
         writer.writerow(table.columns)
-        writer.writerows([_inert(cell) for cell in row] for row in rows(table))
+        writer.writerows([_not_a_formula(cell) for cell in row] for row in rows(table))
     elif form == "json":
         out.write(json.dumps(records(table)) + "\n")
     else:
@@ -52,15 +52,10 @@ def aligned(table: pd.DataFrame) -> list[str]:
 
 
 def in_columns(lines: list[list[str]], numeric: list[bool]) -> list[str]:
-    """Cells padded to their column's width: the `numeric` ones flush right."""
+    """Pads cells to their column's width. `numeric` columns are aligned to the right."""
     widths = [max(len(line[column]) for line in lines) for column in range(len(numeric))]
-    return [
-        "  ".join(
-            cell.rjust(width) if right else cell.ljust(width)
-            for cell, width, right in zip(line, widths, numeric, strict=True)
-        ).rstrip()
-        for line in lines
-    ]
+    layout = "  ".join(f"{{:{'>' if right else '<'}{width}}}" for right, width in zip(numeric, widths, strict=True))
+    return [layout.format(*line).rstrip() for line in lines]
 
 
 def markdown(table: pd.DataFrame) -> list[str]:
@@ -70,15 +65,15 @@ def markdown(table: pd.DataFrame) -> list[str]:
     return [f"| {' | '.join(line)} |" for line in lines]
 
 
-def _cells(table: pd.DataFrame, text: Any) -> tuple[list[list[str]], list[bool]]:
+def _cells(table: pd.DataFrame, text: Callable[[str], str]) -> tuple[list[list[str]], list[bool]]:
     """The header and rows as text, and which columns hold numbers."""
     body = list(rows(table))
     numeric = [not any(_is_text(row[column]) for row in body) for column in range(table.shape[1])]
 
     def cell(value: Any, in_numbers: bool) -> str:
-        if isinstance(value, str):
-            return str(text(printable(value))) if _is_text(value) else value
-        return "" if value is None and not in_numbers else str(value) if isinstance(value, bool) else number(value)
+        if isinstance(value, str | bool):
+            return text(printable(value)) if _is_text(value) else str(value)
+        return "" if value is None and not in_numbers else number(value)
 
     header = [printable(str(name)) for name in table.columns]
     return [header, *([cell(*pair) for pair in zip(row, numeric, strict=True)] for row in body)], numeric
@@ -88,6 +83,6 @@ def _is_text(cell: Any) -> bool:
     return isinstance(cell, str) and not isinstance(cell, Figure)
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
+def _not_a_formula(cell: Any) -> Any:
+    """Puts a quote before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

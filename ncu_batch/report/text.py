@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-import pandas as pd
-
 from ncu_batch.model.details import Collective, SkippedKernel
 from ncu_batch.model.words import counted, number, printable, scaled, shorten
 from ncu_batch.report.table import aligned
 from ncu_batch.report.tensor_cores import TENSOR_FLOPS, findings
-from ncu_batch.report.views import for_the_eye, view
-from ncu_batch.totals.breakdown import ANALYTIC, analytic_total, grouped
-from ncu_batch.totals.table import Result, Total, exact_sum
+from ncu_batch.report.views import human_readable, view
+from ncu_batch.totals.breakdown import ANALYTIC, analytic_total
+from ncu_batch.totals.table import Result, Total
 
 TOP_KERNELS = 8
 _LISTED = 10
@@ -22,10 +20,7 @@ def summary(result: Result) -> str:
         *(list(_total(name, total, result)) for name, total in result.totals.items()),
         findings(result),
         list(_skipped(result.details.skipped or ())),
-        _split(result, "phase"),
-        _split(result, "step"),
-        _split(result, "process"),
-        _top_kernels(result),
+        *(_largest_rows(result, by) for by in ("phase", "step", "process", "kernel")),
         list(_communication(result.details.communication or ())),
         remarks(result),
     ]
@@ -41,7 +36,7 @@ def remarks(result: Result) -> list[str]:
 
 
 def headline(total: Total) -> str:
-    """The value, which reads as a lower bound whenever it is one."""
+    """Returns a total's value as text. A lower bound says so."""
     if total.mean is not None:
         spread = f"min {number(total.minimum)}, max {number(total.maximum)}, mean {number(total.mean)} {total.unit}"
         return f"{spread.rstrip()} (it does not add up over launches)"
@@ -80,11 +75,7 @@ def _total(name: str, total: Total, result: Result) -> Iterator[str]:
     if (steps := result.details.steps or 0) > 1:
         whole, rest = divmod(total.value, steps)
         yield f"  a step: {number(total.value / steps if rest else whole)} on average over {steps} steps"
-    if total.unit not in ("flop", "op", "byte"):
-        return
-    launches = result.table.launches
-    if "duration" in launches and launches["duration"].notna().all() and launches["duration"].any():
-        busy = exact_sum(launches["duration"].to_numpy(float))
+    if total.unit in ("flop", "op", "byte") and (busy := result.kernel_time):
         yield f"  achieved: {scaled(total.value * 1e9 / busy, total.unit)}/s over {scaled(busy, 'ns')} in kernels"
 
 
@@ -102,33 +93,23 @@ def _skipped(groups: Sequence[SkippedKernel]) -> Iterator[str]:
         yield f"  and {len(groups) - _LISTED} more; --json lists them all"
 
 
-def _split(result: Result, by: str) -> list[str]:
-    """A short table, where the launches have several labels of this kind and values of their own."""
+def _largest_rows(result: Result, by: str) -> list[str]:
+    """Returns a short table of the kernels, or of a label that has several values with totals of their own."""
     launches = result.table.launches
-    if by not in launches or launches.loc[launches[by] != "", by].nunique() < 2:
+    if by not in launches or launches.loc[launches[by] != "", by].nunique() < (1 if by == "kernel" else 2):
         return []
-    table = grouped(result, by)
-    if result.formulas and table[result.formulas[0].name].iloc[: launches[by].nunique()].isna().all():
+    table = view(result, by)
+    if by == "kernel":
+        table = table.drop(columns=ANALYTIC, errors="ignore")
+    elif result.formulas and table[result.formulas[0].name].iloc[: launches[by].nunique()].isna().all():
         return []
-    return _head(for_the_eye(table, result), by)
-
-
-def _head(table: pd.DataFrame, by: str) -> list[str]:
-    hidden = len(table) - TOP_KERNELS
     # Imported files can hold hundreds of metrics, more than a terminal has room for.
-    shown = table.iloc[:TOP_KERNELS, :6]
+    shown, hidden = human_readable(table, result).iloc[:TOP_KERNELS, :6], len(table) - TOP_KERNELS
     return aligned(shown) + [f"and {counted(hidden, 'more row')}: see --by {by}"] * (hidden > 0)
-
-
-def _top_kernels(result: Result) -> list[str]:
-    if not len(result.table.launches):
-        return []
-    return _head(for_the_eye(view(result, "kernel"), result).drop(columns=ANALYTIC, errors="ignore"), "kernel")
 
 
 def _communication(kernels: Sequence[Collective]) -> Iterator[str]:
     if kernels:
         yield "Communication, outside the totals:"
     for kernel in kernels:
-        amount = f"{counted(kernel.launches, 'launch')}, {scaled(kernel.duration, 'ns')}"
-        yield f"  {shorten(kernel.name)}: {amount}"
+        yield f"  {shorten(kernel.name)}: {counted(kernel.launches, 'launch')}, {scaled(kernel.duration, 'ns')}"

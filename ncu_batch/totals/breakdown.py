@@ -1,4 +1,4 @@
-"""A result as rows that add up to its totals."""
+"""Splits a result into rows that add up to its totals."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import pandas as pd
 
 from ncu_batch.labels import libraries
 from ncu_batch.model.formula import Formula
-from ncu_batch.model.launch import Indices
+from ncu_batch.model.launch import Floats, Indices
 from ncu_batch.totals.table import LaunchTable, Number, Result, exact_sum, grouped_sums, weights
 
 NO_LABEL = "(no label)"
@@ -21,21 +21,23 @@ def missing_column(metric: str) -> str:
 
 
 def grouped(result: Result, column: str) -> pd.DataFrame:
-    """A row for each value of a column of the launches, in order of first launch.
+    """Returns a row for each value of a column of the launches, in order of first launch.
 
     Columns: `column`, `launches`, `duration` (ns), and for each metric its value (None where nothing is known) and
     how many of the row's launches have no value of their own. A metric that does not add up gives its mean.
     Where operators' shapes are known, `analytic_flops` comes last.
     """
     measured = result.table
-    groups, labels = pd.factorize(_keys(measured.launches, column), use_na_sentinel=False)
+    launches = measured.launches
+    keys = launches[column] if column in launches else libraries(launches) if column == "library" else ""
+    groups, labels = pd.factorize(pd.Series(keys, launches.index), use_na_sentinel=False)
     groups, size = groups.astype(np.int64), len(labels)
     rows: dict[str, list[Any]] = {
         column: [NO_LABEL if pd.isna(label) or label == "" else label for label in labels.tolist()],
         "launches": grouped_sums(measured.counts.astype(np.float64), groups, size),
     }
     if "duration" in measured.launches:
-        rows["duration"] = _known_sums(measured.launches["duration"].to_numpy(np.float64), groups, size)
+        rows["duration"] = _known_sums(measured.durations, groups, size)
     for formula in result.formulas:
         rows[formula.name] = _values(measured, formula, groups, size)
         lacking = np.isnan(measured.per_launch(formula)) * measured.counts
@@ -46,7 +48,7 @@ def grouped(result: Result, column: str) -> pd.DataFrame:
 
 
 def analytic_total(result: Result) -> int | None:
-    """The FLOPs that the operators' shapes call for; None if no launch's operator has a known count."""
+    """Returns the FLOPs that the operators' shapes call for, or None if no operator has a known count."""
     launches = result.table.launches
     if ANALYTIC not in launches or launches[ANALYTIC].isna().all():
         return None
@@ -54,14 +56,13 @@ def analytic_total(result: Result) -> int | None:
 
 
 def by_launch(result: Result) -> pd.DataFrame:
-    """The launches, with a column of floats a metric, NaN where a launch has no value of its own."""
-    table = result.table.launches.reset_index(drop=True)
-    values = {formula.name: result.table.per_launch(formula) for formula in result.formulas}
-    return pd.concat([table, pd.DataFrame(values, index=table.index)], axis="columns")
+    """Returns the launches with a column for each metric, NaN where a launch has no value of its own."""
+    values = pd.DataFrame({formula.name: result.table.per_launch(formula) for formula in result.formulas})
+    return pd.concat([result.table.launches.reset_index(drop=True), values], axis="columns")
 
 
 def with_closing_rows(table: pd.DataFrame, result: Result, label: str) -> pd.DataFrame:
-    """Add the rows that belong to no launch of the table: what only a range saw, and launches never reached."""
+    """Adds a row for work that only a range counted, and a row for launches that were never reached."""
     measured, extra = result.table, []
     blank: dict[str, Any] = dict.fromkeys(table.columns)
     counts = [name for name in ("launches", *(missing_column(f.name) for f in result.formulas)) if name in blank]
@@ -79,17 +80,10 @@ def with_closing_rows(table: pd.DataFrame, result: Result, label: str) -> pd.Dat
     return pd.concat([table.astype(object), pd.DataFrame(extra, dtype=object)], ignore_index=True)
 
 
-def _keys(launches: pd.DataFrame, column: str) -> "pd.Series[Any]":
-    if column in launches:
-        return launches[column]
-    return pd.Series(libraries(launches) if column == "library" else [""] * len(launches))
-
-
-def _known_sums(values: Any, groups: Indices, size: int) -> list[Number | None]:
-    any_known = np.bincount(groups, np.isfinite(values), size) > 0
-    return [
-        value if known else None for value, known in zip(grouped_sums(values, groups, size), any_known, strict=True)
-    ]
+def _known_sums(values: Floats, groups: Indices, size: int) -> list[Number | None]:
+    """Returns each group's sum, or None where it has no known value."""
+    known = np.bincount(groups, np.isfinite(values), size)
+    return [value if count else None for value, count in zip(grouped_sums(values, groups, size), known, strict=True)]
 
 
 def _values(measured: LaunchTable, formula: Formula, groups: Indices, size: int) -> list[Number | None]:

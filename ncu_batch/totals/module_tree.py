@@ -1,4 +1,4 @@
-"""A result by module, each under its parent."""
+"""Splits a result by module, with each module under its parent."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +16,7 @@ def inclusive_column(name: str) -> str:
 
 
 def module_tree(result: Result) -> pd.DataFrame:
-    """`grouped`'s columns are a module's own, and add up to the totals. `inclusive` ones take in its children.
+    """Returns a row for each module. Plain columns are its own launches, and `inclusive` ones add its children.
 
     Parents that launch nothing themselves have a row too. Children follow in order of first launch.
     """

@@ -1,4 +1,4 @@
-"""What is known of each launch in scope, and the totals that follow. Runs and imported files both end here."""
+"""The table of launches with their values, and its totals. Runs and imported files both become a `Result`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ Number = int | float
 
 @dataclass(frozen=True, eq=False)
 class LaunchTable:
-    """`launches` has at least `kernel` and `name`.
+    """The launches in scope, and what was measured of each. `launches` has at least `kernel` and `name`.
 
     A `count` column says how many launches a row stands for: several in a summary, and none for an imported range,
     whose launches are not listed.
@@ -34,21 +34,17 @@ class LaunchTable:
 
     @property
     def lacks_rows(self) -> bool:
-        """Some launches have no row, so they could belong to any group."""
+        """True if some launches have no row. They could belong to any group."""
         return bool(self.unlisted or self.cut_off)
 
     @cached_property
     def counts(self) -> Indices:
-        if "count" in self.launches:
-            return self.launches["count"].to_numpy(np.int64)
-        return np.ones(len(self.launches), dtype=np.int64)
+        return self.launches.reindex(columns=["count"], fill_value=1)["count"].to_numpy(np.int64)
 
     @cached_property
     def durations(self) -> Floats:
         """Each row's time in ns, NaN where it is unknown."""
-        if "duration" in self.launches:
-            return self.launches["duration"].to_numpy(np.float64)
-        return np.full(len(self.launches), np.nan)
+        return self.launches.reindex(columns=["duration"])["duration"].to_numpy(np.float64)
 
     def column(self, counter: str) -> Floats:
         return self.values[counter] if counter in self.values else np.full(len(self.launches), np.nan)
@@ -61,7 +57,7 @@ class LaunchTable:
         return ~np.isnan(self.column(counter)) | self.proven(counter)
 
     def remainder(self, counter: str) -> Number:
-        """What a range holds beyond the launches measured one by one. It is never shared out among launches."""
+        """Returns what a range holds beyond the launches measured one by one. It is never shared out among launches."""
         if counter not in self.ranges or self.known(counter).all():
             return 0
         return max(self.ranges[counter] - exact_sum(self.column(counter)), 0)
@@ -148,26 +144,20 @@ def total(table: LaunchTable, formula: Formula) -> Total:
 
 
 def weights(table: LaunchTable) -> Floats:
-    """Each row's weight in a mean: its duration where every row has one, else its number of launches."""
-    if "duration" in table.launches:
-        durations = table.launches["duration"].to_numpy(np.float64)
-        if (durations > 0).all():
-            return durations
-    return table.counts.astype(np.float64)
+    """Returns each row's weight in a mean: its duration if every row has one, else its number of launches."""
+    return table.durations if (table.durations > 0).all() else table.counts.astype(np.float64)
 
 
 def spread(values: Floats, weight: Floats) -> dict[str, Any]:
-    known = np.isfinite(values)
-    if not known.any():
+    if not (known := np.isfinite(values)).any():
         return {}
-    values = values[known]
-    mean = float(np.average(values, weights=weight[known]))
-    return {"minimum": float(values.min()), "maximum": float(values.max()), "mean": mean}
+    mean = float(np.average(values[known], weights=weight[known]))
+    return {"minimum": float(values[known].min()), "maximum": float(values[known].max()), "mean": mean}
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """All that a report needs."""
+    """A measurement as the reports read it: its launches, its metrics and what else is known of it."""
 
     title: str
     table: LaunchTable

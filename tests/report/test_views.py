@@ -8,7 +8,7 @@ from ncu_batch.model.details import Details
 from ncu_batch.model.formula import Formula, Term
 from ncu_batch.report.table import aligned
 from ncu_batch.report.text import summary
-from ncu_batch.report.views import for_the_eye, view
+from ncu_batch.report.views import human_readable, view
 from ncu_batch.totals.breakdown import analytic_total
 from ncu_batch.totals.table import LaunchTable, Result
 
@@ -40,12 +40,12 @@ def test_rows_add_up(by, labelled):
     assert table["tensor_flops"].dropna().sum() == 1600
     assert analytic_total(whole) == (1507 if labelled else None)
     assert table["analytic_flops"].dropna().sum() == 1507 if labelled else "analytic_flops" not in table
-    assert len(aligned(for_the_eye(table, whole))) == len(table) + 1
+    assert len(aligned(human_readable(table, whole))) == len(table) + 1
 
 
 def test_a_row_that_lacks_a_launch_reads_as_a_lower_bound():
     partial = result([*ROWS, ("late", "Net.head", "Linear", "aten::mm", "decode", np.nan, 7)])
-    table = for_the_eye(view(partial, "module"), partial, whole_names=True).set_index("module")
+    table = human_readable(view(partial, "module"), partial, whole_names=True).set_index("module")
     cells = table[["tensor_flops", "tensor_flops inclusive"]]
     assert cells.loc[["Net", "Net.body", "Net.head"]].values.tolist() == [
         [0, ">= 1,500"],
@@ -64,7 +64,7 @@ def test_modules_are_a_tree():
         ["Net.head", "Linear", 0, 0, None],
         ["(no label)", "", 0, 0, None],
     ]
-    assert for_the_eye(table, result())["module"].tolist()[:3] == ["Net", "  body", "    0"]
+    assert human_readable(table, result())["module"].tolist()[:3] == ["Net", "  body", "    0"]
 
 
 def test_library_needs_only_names():
@@ -72,8 +72,8 @@ def test_library_needs_only_names():
     assert table[["library", "launches"]].values.tolist() == [["cuBLAS", 3], ["ATen", 1], ["(no label)", 1]]
 
 
-def test_launches_for_the_eye_leave_out_what_is_always_the_same():
-    columns = list(for_the_eye(view(result(), "launch"), result()))
+def test_readable_launches_leave_out_what_is_always_the_same():
+    columns = list(human_readable(view(result(), "launch"), result()))
     assert columns == ["phase", "module", "op", "grid", "duration (ns)", "tensor_flops", "analytic_flops", "name"]
 
 
