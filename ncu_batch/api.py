@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from ncu_batch.efficiency import Finding, Utilisation, findings, utilisation
 from ncu_batch.model.errors import BadInput, Error
-from ncu_batch.model.request import DEFAULT_METRIC, VIEWS, Request, Scope
+from ncu_batch.model.request import DEFAULT_METRIC, Request, Scope
 from ncu_batch.report.text import summary
+from ncu_batch.report.view_options import Slicing, checked_views
 from ncu_batch.report.views import view
 from ncu_batch.runs import load as load_result
 from ncu_batch.totals.table import Result, Total
@@ -40,11 +42,21 @@ class Run:
     def warnings(self) -> tuple[str, ...]:
         return (*self._result.warnings, *filter(None, [self._result.failure]))
 
-    def by(self, key: str) -> pd.DataFrame:
-        """The rows of `report --by KEY`, which add up to the totals. Unknown values are None or NaN, never 0."""
-        if key not in VIEWS:
-            raise BadInput(f"There is no breakdown by {key!r}. Use one of: {', '.join(VIEWS)}.")
-        return view(self._result, key).infer_objects()
+    @property
+    def efficiency(self) -> Utilisation:
+        """Step time, GPU idle, HFU and MFU, with the fields of the JSON's `efficiency`."""
+        return utilisation(self._result)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What to fix first. Each finding has `kind`, `seconds` and `text`."""
+        return findings(self._result)
+
+    def by(
+        self, key: str, *, sort: str | None = None, top: int | None = None, depth: int | None = None, fold: bool = False
+    ) -> pd.DataFrame:
+        """Returns the rows of `report --by KEY --csv` with the flags of the same names. Unknown is None or NaN."""
+        return view(self._result, checked_views(key), Slicing(sort, top, depth, fold)).infer_objects()
 
     def __str__(self) -> str:
         return summary(self._result)

@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_scope_options(parser)
     options.add_tool_options(parser)
     add_reading_options(parser)
-    add_output_options(parser, views=())
+    add_output_options(parser, views=(), parquet=True)
 
 
 def main(args: argparse.Namespace) -> int:

@@ -1,11 +1,16 @@
 """The output options that several verbs share."""
 
 import argparse
+import importlib.util
 import json
+import shutil
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
 
-from ncu_batch.model.request import VIEWS
+from ncu_batch.model.errors import BadInput
+from ncu_batch.model.words import counted, printable
+from ncu_batch.report.view_options import VIEWS, WHOLE, Slicing, checked_views
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -13,43 +18,93 @@ if TYPE_CHECKING:
     from ncu_batch.totals.table import Result
 
 
-def add_output_options(parser: argparse.ArgumentParser, views: tuple[str, ...] = VIEWS) -> None:
+def add_output_options(parser: argparse.ArgumentParser, views: Collection[str] = VIEWS, parquet: bool = False) -> Any:
+    """Adds --by, if there are views, and the formats. Every verb with views writes Parquet. Returns the group."""
+
+    class AddView(argparse.Action):
+        def __call__(self, _: Any, args: argparse.Namespace, text: Any, flag: str | None = None) -> None:
+            try:
+                args.by = checked_views(f"{args.by},{text}" if args.by else text, views)
+            except BadInput as error:
+                raise argparse.ArgumentError(self, str(error)) from None
+
     group = parser.add_argument_group("output")
     if views:
-        group.add_argument("--by", choices=views, help="break the totals down into rows that add up to them")
-    formats = ("table", "csv", "json", "markdown")
-    group.add_argument("--format", choices=formats, default="table", help="exports keep names whole (default: table)")
+        text = f"break the totals down into rows: {', '.join(views)}. Several make one table, as in phase,class"
+        group.add_argument("--by", action=AddView, metavar="VIEW", help=text)
+    formats = ["table", "csv", "json", "markdown", *(["parquet"] if views or parquet else [])]
+    text = "exports keep names whole (default: table)"
+    group.add_argument("--format", choices=formats, type=_usable_format, default="table", help=text)
     group.add_argument("--json", dest="format", action="store_const", const="json", help="short for --format json")
     group.add_argument("--csv", dest="format", action="store_const", const="csv", help="short for --format csv")
+    return group
+
+
+def _usable_format(form: str) -> str:
+    """Refuses Parquet before any work is done, if it could not be written."""
+    if form == "parquet" and not importlib.util.find_spec("pyarrow"):
+        raise argparse.ArgumentTypeError("parquet needs pyarrow. Install it: pip install 'ncu-batch[parquet]'")
+    if form == "parquet" and sys.stdout.isatty():
+        raise argparse.ArgumentTypeError("parquet is binary. Send it to a file: --format parquet > rows.parquet")
+    return form
+
+
+def add_slicing_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("slicing a breakdown").add_argument
+    add("--sort", metavar="COLUMN", help="order the rows by time, launches, a metric or another column of the CSV")
+    add("--top", type=int, metavar="N", help="only the N largest rows")
+    add("--depth", type=int, metavar="N", help="only N levels of modules; deeper ones count in their ancestor")
+    add("--fold", action="store_true", help="join identical blocks into one row, as layers.*")
+
+
+def slicing_of(args: argparse.Namespace) -> Slicing:
+    return Slicing(args.sort, args.top, args.depth, args.fold)
 
 
 def print_view(table: "pd.DataFrame", result: "Result", form: str) -> None:
-    """Prints a view. CSV has every column, and the other forms only those that a reader needs."""
-    from ncu_batch.report.table import write_table
-    from ncu_batch.report.views import human_readable
+    """Prints a view. CSV and Parquet have every column, and the other forms only those that a reader needs."""
+    from ncu_batch.report.readable import human_readable
+    from ncu_batch.report.table import fitted, write_table
 
-    shown = table if form == "csv" else human_readable(table, result, whole_names=form == "markdown")
-    write_table(shown, form, sys.stdout)
+    if form != "table":
+        write_table(human_readable(table, result, whole_names=True) if form == "markdown" else table, form, sys.stdout)
+    else:
+        lines, dropped = fitted(human_readable(table, result), _width())
+        print(*lines, sep="\n")
+        if dropped:
+            some = ", ".join(dropped[:6]) + (f" and {len(dropped) - 6} more" if len(dropped) > 6 else "")
+            print(f"No room for {some}: widen the terminal, or use --csv.", file=sys.stderr)
+    if left_out := table.attrs.get("left_out"):
+        print(f"--top left out {counted(left_out, 'row')}.", file=sys.stderr)
 
 
-def show(result: "Result", form: str, by: str | None = None) -> int:
-    """Print a result, and return the exit status that it calls for."""
-    from ncu_batch.model.words import printable
+def show(result: "Result", form: str, by: str | None = None, slicing: Slicing = WHOLE) -> int:
+    """Prints a result, and returns the exit status that it calls for."""
     from ncu_batch.report.data import result_json
     from ncu_batch.report.table import records
     from ncu_batch.report.text import coverage_line, headline, remarks, summary
     from ncu_batch.report.views import view
 
+    if not by and (slicing != WHOLE or form not in ("table", "json")):
+        by = "module" if slicing.depth or slicing.fold else "kernel"
+    if not by:
+        print(json.dumps(result_json(result), indent=2) if form == "json" else summary(result, _width()).rstrip("\n"))
+        return result.exit_code
+    table = view(result, by, slicing, by_size=form in ("table", "markdown"))
     if form == "json":
-        rows = {"by": by, "rows": records(view(result, by))} if by else {}
-        print(json.dumps(result_json(result) | rows, indent=None if by else 2))
-    elif form == "table" and not by:
-        sys.stdout.write(summary(result))
-    else:
-        print_view(view(result, by or "kernel"), result, form)
-        # Rows alone could pass for the whole, so the totals' coverage always goes with them.
-        for name, total in result.totals.items():
-            print(f"{name}: {headline(total)}; {coverage_line(total)}", file=sys.stderr)
-        for remark in remarks(result):
-            print(printable(remark), file=sys.stderr)
+        cut = {"rows_left_out": table.attrs["left_out"]} if slicing.top else {}
+        print(json.dumps(result_json(result) | {"by": by, "rows": records(table)} | cut))
+        return result.exit_code
+    print_view(table, result, form)
+    # Rows alone could pass for the whole, so the totals' coverage always goes with them.
+    for name, total in result.totals.items():
+        print(f"{name}: {headline(total)}; {coverage_line(total)}", file=sys.stderr)
+    for remark in remarks(result):
+        print(printable(remark), file=sys.stderr)
     return result.exit_code
+
+
+def _width() -> int:
+    from ncu_batch.report.text import WIDTH
+
+    return max(shutil.get_terminal_size((WIDTH, 0)).columns, 40)

@@ -4,16 +4,29 @@ import argparse
 import json
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ncu_batch.cli.output import add_output_options, show
+from ncu_batch.cli.output import add_output_options, add_slicing_options, show, slicing_of
 from ncu_batch.cli.page import add_html_option, check_html_alone, write_page
 from ncu_batch.model.errors import BadInput
+from ncu_batch.report.view_options import WHOLE
+
+if TYPE_CHECKING:
+    from ncu_batch.totals.table import Result
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a run's or a sweep's folder")
-    add_output_options(parser)
+    text = "write the launches, with their FLOPs and labels, as a trace for ui.perfetto.dev instead"
+    add_output_options(parser).add_argument("--trace", type=_trace_path, metavar="FILE.json", help=text)
+    add_slicing_options(parser)
     add_html_option(parser)
+
+
+def _trace_path(text: str) -> Path:
+    if not text.lower().endswith(".json"):
+        raise argparse.ArgumentTypeError(f"{text!r} does not end in .json. Name the trace, as in --trace trace.json")
+    return Path(text)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -21,17 +34,26 @@ def main(args: argparse.Namespace) -> int:
     from ncu_batch.sweep import is_sweep, open_sweep
 
     check_html_alone(args)
+    slicing = slicing_of(args)
+    if args.html and (args.trace or slicing != WHOLE):
+        raise BadInput("--html is a format of its own, and its page has every breakdown. Leave out the other options.")
+    if args.trace and (args.by or args.format != "table" or slicing != WHOLE):
+        raise BadInput("--trace is a format of its own, and has every launch. Leave out the other options.")
     if not is_sweep(args.folder):
         result = load(args.folder)
+        if args.trace:
+            return _write_trace(result, args.trace)
         if not args.html:
-            return show(result, args.format, args.by)
+            return show(result, args.format, args.by, slicing)
         from ncu_batch.report.html import run_page
 
         write_page(run_page(result), args)
         return result.exit_code
-    if args.by:
+    if args.by or args.trace or slicing != WHOLE:
         example = open_sweep(args.folder)[0].path
-        raise BadInput(f"--by breaks down one run, and this is a sweep. Try: ncu-batch report {example} --by {args.by}")
+        flags = f"--trace {args.trace}" if args.trace else f"--by {args.by or 'kernel'}"
+        what = "--trace shows" if args.trace else "--by breaks down"
+        raise BadInput(f"{what} one run, and this is a sweep. Try: ncu-batch report {example} {flags}")
     if not args.html:
         return show_sweep(args.folder, args.format)
     from ncu_batch.cli.sources import sweep_models
@@ -41,6 +63,20 @@ def main(args: argparse.Namespace) -> int:
     models = sweep_models(args.folder)
     write_page(sweep_page(args.folder.resolve().name, models), args)
     return sweep_exit_code(models)
+
+
+def _write_trace(result: "Result", path: Path) -> int:
+    from ncu_batch.report.perfetto import check_traceable, write_trace
+
+    check_traceable(result)
+    if path.exists() and path.resolve().is_relative_to(Path(result.details.run or "").resolve()):
+        with path.open("rb") as file:
+            if b"traceEvents" not in file.read(100):
+                raise BadInput(f"{path} is part of the run, and the trace would replace it. Give it another name.")
+    with path.open("w", encoding="utf-8") as out:
+        write_trace(result, out)
+    print(f"Wrote {path}. Open it at https://ui.perfetto.dev", file=sys.stderr)
+    return result.exit_code
 
 
 def show_sweep(path: Path | str, form: str) -> int:
@@ -54,7 +90,7 @@ def show_sweep(path: Path | str, form: str) -> int:
     models = sweep_models(Path(path))
     if form == "json":
         print(json.dumps(sweep_json(str(path), models), indent=2))
-    elif form == "csv":
+    elif form in ("csv", "parquet"):
         write_table(sweep_rows(models), form, sys.stdout)
     else:
         sys.stdout.write(sweep_text(models, as_markdown=form == "markdown"))

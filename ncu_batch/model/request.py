@@ -10,7 +10,6 @@ STRATEGIES = ("auto", "per-kernel", "range")
 CLOCK_CONTROLS = ("none", "base")
 PEAK_TYPES = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "fp6", "fp4", "fp4_fp6", "int8", "int4", "int1")
 DEFAULT_METRIC = "tensor_flops"
-VIEWS = ("kernel", "launch", "module", "class", "op", "phase", "nvtx", "library", "line", "process", "step")
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,21 @@
-"""A result as JSON. Keys may be added to format 1, but none is ever removed or given another meaning."""
+"""Writes a result as JSON. Keys may be added to format 1, but none is ever removed or given another meaning."""
 
 from dataclasses import asdict
 from typing import Any
 
+from ncu_batch.efficiency import findings, utilisation
 from ncu_batch.model.details import Details
+from ncu_batch.report.text import notes
+from ncu_batch.totals.breakdown import analytic_total
 from ncu_batch.totals.table import Result, Total
 
 FORMAT = 1
 _ALWAYS = ("value", "unit", "complete", "measured", "proven_zero", "missing")
 
 
-def total_json(total: Total) -> dict[str, Any]:
-    return {key: value for key, value in asdict(total).items() if key in _ALWAYS or value not in (None, {}, ())}
+def total_json(total: Total, steps: int | None = None) -> dict[str, Any]:
+    keys = {key: value for key, value in asdict(total).items() if key in _ALWAYS or value not in (None, {}, ())}
+    return keys | {"per_step": total.per_step(steps)} if steps else keys
 
 
 def details_json(details: Details) -> dict[str, Any]:
@@ -24,9 +28,13 @@ def result_json(result: Result) -> dict[str, Any]:
         "format": FORMAT,
         "launches": result.launches,
         "kernels": result.kernels,
-        "totals": {name: total_json(total) for name, total in result.totals.items()},
+        "totals": {name: total_json(total, result.details.steps) for name, total in result.totals.items()},
+        "analytic_flops": analytic_total(result),
+        "kernel_seconds": None if result.kernel_time is None else result.kernel_time / 1e9,
+        "efficiency": asdict(utilisation(result)),
+        "findings": [asdict(finding) for finding in findings(result)],
         "warnings": list(result.warnings),
-        "notes": list(result.notes),
+        "notes": notes(result),
         **({"failure": result.failure} if result.failure else {}),
         **details_json(result.details),
     }

@@ -1,13 +1,20 @@
-"""Writes a table as aligned text, CSV, JSON or Markdown."""
+"""Writes a table as aligned text, CSV, JSON, Markdown or Parquet."""
 
 import csv
 import json
+import re
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from functools import cache
+from itertools import chain
+from types import SimpleNamespace
+from typing import Any, TextIO
 
 import pandas as pd
 
 from ncu_batch.model.words import number, printable, shorten
+
+_WIDEST_TEXT, _NARROW_TEXT = 80, 14  # characters
+_FEWEST_COLUMNS = 4
 
 
 class Figure(str):
@@ -35,20 +42,75 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in rows(table)]
 
 
-def write_table(table: pd.DataFrame, form: str, out: IO[str]) -> None:
+def write_table(table: pd.DataFrame, form: str, out: TextIO) -> None:
     """Writes a table in one of the formats. Only `table` shortens names."""
     if form == "csv":
-        writer = csv.writer(out, lineterminator="\n")
-        writer.writerow(table.columns)
-        writer.writerows([_not_a_formula(cell) for cell in row] for row in rows(table))
+        # The csv module may quote a line break only if its own line ending has that character.
+        lines = SimpleNamespace(write=lambda line: out.write(line[:-2] + "\n"))
+        writer = csv.writer(lines, lineterminator="\r\n")
+        writer.writerows([_not_a_formula(cell) for cell in row] for row in chain([list(table.columns)], rows(table)))
     elif form == "json":
         out.write(json.dumps(records(table)) + "\n")
+    elif form == "parquet":
+        out.buffer.write(
+            pd.DataFrame({name: _one_type(column) for name, column in table.items()}).to_parquet(index=False)
+        )
     else:
         out.writelines(line + "\n" for line in (markdown(table) if form == "markdown" else aligned(table)))
 
 
 def aligned(table: pd.DataFrame) -> list[str]:
     return in_columns(*_cells(table, shorten))
+
+
+def fitted(table: pd.DataFrame, width: int) -> tuple[list[str], list[str]]:
+    """Returns aligned lines of at most `width` characters, and the titles of the last columns, which found no room.
+
+    Long text is cut before a column is dropped. A figure is never cut.
+    """
+    lines, numeric = _cells(table, str)
+    titles, widths = lines[0], [max(map(len, column)) for column in zip(*lines, strict=True)]
+
+    # The first column of text names the row, so it may be twice as wide as the others.
+    first = numeric.index(False) if False in numeric else -1
+
+    def limited(limit: int, count: int) -> list[int]:
+        limits = (max(limit * (2 if at == first else 1), len(title)) for at, title in enumerate(titles[:count]))
+        return [widths[at] if numeric[at] else min(widths[at], most) for at, most in enumerate(limits)]
+
+    def fits(sizes: list[int]) -> bool:
+        return sum(sizes) + 2 * (len(sizes) - 1) <= width
+
+    count = len(titles)
+    while count > _FEWEST_COLUMNS and not fits(limited(_NARROW_TEXT, count)):
+        count -= 1
+    sizes = next(filter(fits, (limited(limit, count) for limit in range(_WIDEST_TEXT, 4, -1))), limited(4, count))
+    cut = cache(_cut)
+    lines = [[cut(*each) for each in zip(line, titles, sizes, strict=False)] for line in lines]
+    return in_columns(lines, numeric[:count]), titles[count:]
+
+
+def _cut(text: str, title: str, width: int) -> str:
+    """Shortens a cell. A path loses its front, since its end tells it from the others."""
+    if len(text) <= width:
+        return text
+    if title in ("module", "line", "nvtx", "file") and not text.startswith(" "):
+        return "..." + text[3 - width :]
+    return shorten(text, width)
+
+
+def _one_type(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Returns a column as Parquet needs it. Whole numbers stay exact, unless they are beyond 64 bits."""
+    if column.dtype != object:
+        return column
+    values = [plain(value) for value in column.tolist()]
+    known = [value for value in values if value is not None]
+    if any(isinstance(value, str) for value in known):
+        return pd.Series([None if value is None else str(value) for value in values], column.index, "string")
+    if known and all(isinstance(value, bool) for value in known):
+        return pd.Series(values, column.index, "boolean")
+    whole = known and all(isinstance(value, int) and abs(value) < 2**63 for value in known)
+    return pd.Series(values, column.index, "Int64" if whole else "float64")
 
 
 def in_columns(lines: list[list[str]], numeric: list[bool]) -> list[str]:
@@ -85,4 +147,4 @@ def _is_text(cell: Any) -> bool:
 
 def _not_a_formula(cell: Any) -> Any:
     """Puts a quote before text that a spreadsheet would run as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[-=+@]", cell) else cell

@@ -1,35 +1,54 @@
-"""The summary that `run`, `report` and `sum` print."""
+"""Writes the summary that `run`, `report` and `sum` print."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
+from ncu_batch.efficiency import findings, utilisation
+from ncu_batch.efficiency.work import CUDA_CORE_FLOPS, TENSOR_FLOPS, work_by_type
 from ncu_batch.model.details import Collective, SkippedKernel
 from ncu_batch.model.words import counted, number, printable, scaled, shorten
-from ncu_batch.report.table import aligned
-from ncu_batch.report.tensor_cores import TENSOR_FLOPS, findings
-from ncu_batch.report.views import human_readable, view
+from ncu_batch.report import tensor_cores
+from ncu_batch.report.readable import human_readable
+from ncu_batch.report.table import fitted
+from ncu_batch.report.views import view
 from ncu_batch.totals.breakdown import ANALYTIC, analytic_total
 from ncu_batch.totals.table import Result, Total
 
 TOP_KERNELS = 8
+WIDTH = 120  # of the output, where no terminal says otherwise
 _LISTED = 10
+_HFMA2_NOTE = (
+    "The fp16 part of cuda_core_flops may be too high: compilers also use the instruction HFMA2 to move and convert "
+    "values, and the counters take that for arithmetic."
+)
 
 
-def summary(result: Result) -> str:
+def summary(result: Result, width: int = WIDTH) -> str:
     sections = [
         list(_heading(result)),
         *(list(_total(name, total, result)) for name, total in result.totals.items()),
-        findings(result),
+        list(_utilisation(result)),
+        tensor_cores.findings(result),
         list(_skipped(result.details.skipped or ())),
-        *(_largest_rows(result, by) for by in ("phase", "step", "process", "kernel")),
+        *(_largest_rows(result, by, width) for by in ("phase", "step", "process", "kernel")),
         list(_communication(result.details.communication or ())),
         remarks(result),
+        list(_findings(result, width)),
     ]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines) + "\n"
 
 
+def notes(result: Result) -> list[str]:
+    """Returns a result's notes, and those that its totals call for."""
+    total = result.totals.get(CUDA_CORE_FLOPS)
+    return [*result.notes, _HFMA2_NOTE] if total and total.by_type.get("fp16") else list(result.notes)
+
+
 def remarks(result: Result) -> list[str]:
     return [
-        *(f"Note: {note}" for note in result.notes),
+        *(f"Note: {note}" for note in notes(result)),
         *(f"Warning: {warning}" for warning in result.warnings),
         *([f"Error: {result.failure}"] if result.failure else []),
     ]
@@ -65,6 +84,8 @@ def _total(name: str, total: Total, result: Result) -> Iterator[str]:
     parts = {part: number(value) for part, value in total.by_type.items() if value}
     yield from (f"  {part:<8} {value:>{max(map(len, parts.values()))}}" for part, value in parts.items())
     yield f"  {coverage_line(total)}"
+    if name == CUDA_CORE_FLOPS and total.by_type.get("fp16"):
+        yield "  fp16 also counts HFMA2 instructions that only move or convert a value"
     if total.not_collected:
         yield f"  not collected: {', '.join(total.not_collected)}"
     if name == TENSOR_FLOPS and (analytic := analytic_total(result)):
@@ -73,8 +94,7 @@ def _total(name: str, total: Total, result: Result) -> Iterator[str]:
     if not (total.value and total.complete):
         return
     if (steps := result.details.steps or 0) > 1:
-        whole, rest = divmod(total.value, steps)
-        yield f"  a step: {number(total.value / steps if rest else whole)} on average over {steps} steps"
+        yield f"  a step: {number(total.per_step(steps))} on average over {steps} steps"
     if total.unit in ("flop", "op", "byte") and (busy := result.kernel_time):
         yield f"  achieved: {scaled(total.value * 1e9 / busy, total.unit)}/s over {scaled(busy, 'ns')} in kernels"
 
@@ -93,19 +113,56 @@ def _skipped(groups: Sequence[SkippedKernel]) -> Iterator[str]:
         yield f"  and {len(groups) - _LISTED} more; --json lists them all"
 
 
-def _largest_rows(result: Result, by: str) -> list[str]:
+def _utilisation(result: Result) -> Iterator[str]:
+    used, details = utilisation(result), result.details
+    shares = {"GPU idle": used.idle, "HFU": used.hfu, "MFU": used.mfu}
+    figures = [f"{scaled(used.step_seconds * 1e9, 'ns')} a step"] if used.step_seconds else []
+    figures += [f"{name} {share:.1%}" for name, share in shares.items() if share is not None]
+    if used.peaks and used.kernel_peak_share is not None:
+        figures.append(f"{used.kernel_peak_share:.1%} of peak while in kernels")
+    lines = []
+    sizes = (
+        ("token", used.tokens_per_second, used.flops_per_token),
+        ("sample", used.samples_per_second, used.flops_per_sample),
+    )
+    for noun, rate, flops in sizes:
+        parts = [f"{rate:,.{0 if rate >= 100 else 2}f} {noun}s/s"] if rate else []
+        if parts := parts + ([f"{scaled(flops, 'flop')} a {noun}"] if flops else []):
+            lines.append(", ".join(parts))
+    if used.peaks:
+        peaks = ", ".join(f"{kind} {scaled(peak, 'flop')}/s" for kind, peak in used.peaks.items())
+        lines.append(f"peak: {peaks} ({used.peak_source})")
+    if details.run and (unknown := [kind for kind in work_by_type(result) if kind not in used.peaks]):
+        lines.append(f"no peak is known for {', '.join(unknown)} on this GPU: run with --peak {unknown[0]}=FLOPS")
+    if details.run and not details.timing and (figures or lines):
+        lines.append("for step time, GPU idle, HFU and MFU, run with --steps A:B --timed-steps N")
+    if figures or (lines and details.run):
+        yield f"utilisation: {', '.join(figures) or 'unknown'}"
+        yield from (f"  {line}" for line in lines)
+
+
+def _findings(result: Result, width: int) -> Iterator[str]:
+    if found := findings(result):
+        each = "a step" if result.details.steps else "in all"
+        caveat = "" if result.details.timing else ", unless the GPU waits for the host"
+        yield f"What to fix first (the time that each could save {each}{caveat}):"
+    for place, finding in enumerate(found, 1):
+        text = f"{place}. About {scaled(float(f'{finding.seconds * 1e9:.2g}'), 'ns')}. {printable(finding.text)}"
+        yield from textwrap.wrap(text, width, initial_indent="  ", subsequent_indent=" " * 5, break_on_hyphens=False)
+
+
+def _largest_rows(result: Result, by: str, width: int) -> list[str]:
     """Returns a short table of the kernels, or of a label that has several values with totals of their own."""
     launches = result.table.launches
     if by not in launches or launches.loc[launches[by] != "", by].nunique() < (1 if by == "kernel" else 2):
         return []
-    table = view(result, by)
-    if by == "kernel":
-        table = table.drop(columns=ANALYTIC, errors="ignore")
-    elif result.formulas and table[result.formulas[0].name].iloc[: launches[by].nunique()].isna().all():
+    if by != "kernel" and result.formulas and np.isnan(result.table.per_launch(result.formulas[0])).all():
         return []
-    # Imported files can hold hundreds of metrics, more than a terminal has room for.
-    shown, hidden = human_readable(table, result).iloc[:TOP_KERNELS, :6], len(table) - TOP_KERNELS
-    return aligned(shown) + [f"and {counted(hidden, 'more row')}: see --by {by}"] * (hidden > 0)
+    table = view(result, by, by_size=True)
+    shown = human_readable(table.iloc[:TOP_KERNELS], result)
+    lines = fitted(shown.drop(columns=[ANALYTIC] if by == "kernel" else [], errors="ignore"), width)[0]
+    hidden = len(table) - TOP_KERNELS
+    return [*lines, f"and {counted(hidden, 'more row')}: see --by {by}"] if hidden > 0 else lines
 
 
 def _communication(kernels: Sequence[Collective]) -> Iterator[str]:

@@ -1,41 +1,50 @@
-"""The tables behind `--by`."""
+"""Builds the tables behind `--by`, with every column and in base units."""
+
+from collections.abc import Iterator
 
 import pandas as pd
 
+from ncu_batch.efficiency.rates import amounts, with_rates
+from ncu_batch.model.errors import BadInput
 from ncu_batch.model.formula import Formula
-from ncu_batch.model.words import number
-from ncu_batch.report.table import Figure
-from ncu_batch.totals.breakdown import ANALYTIC, by_launch, grouped, missing_column, with_closing_rows
-from ncu_batch.totals.module_tree import PEAK, inclusive_column, module_tree
+from ncu_batch.report.view_options import IN_ORDER, VIEWS, WHOLE, Slicing
+from ncu_batch.totals.breakdown import by_launch, grouped, missing_column, with_closing_rows
+from ncu_batch.totals.folding import cut_at, folded
+from ncu_batch.totals.module_tree import INCLUSIVE, inclusive_column, module_tree
 from ncu_batch.totals.table import Result
 
-_PLACES = ("process", "device", "stream", "step", "phase")
-_LABELS = ("nvtx", "module", "op", "shapes", "library", "grid", "block")
 
+def view(result: Result, by: str, slicing: Slicing = WHOLE, by_size: bool = False) -> pd.DataFrame:
+    """Returns the rows for a view, or for several such as `phase,class`. Without `top` they add up to the totals.
 
-def view(result: Result, by: str) -> pd.DataFrame:
-    """Returns a view with all its columns, as the exports give it. Its rows add up to the totals."""
-    if by == "launch":
-        table = by_launch(result).drop(columns=["code", "thread", "start"], errors="ignore")
-        table = table[[*(name for name in table if name != "kernel"), "kernel"]]
-        return with_closing_rows(table, result, "name")
-    if by == "module":
-        return module_tree(result)
-    table = grouped(result, by)
-    if by != "kernel":
-        return table
-    kernels = result.table.launches.drop_duplicates("kernel")
-    names = dict(zip(kernels["kernel"], kernels["name"], strict=True))
-    table.insert(0, "name", [names.get(kernel, kernel) for kernel in table["kernel"]])
-    table["kernel"] = table.pop("kernel")
-    order = [name for name in (*list(result.totals)[:1], "duration", "launches") if name in table]
-    return table.sort_values(order, ascending=False, key=pd.to_numeric, kind="stable", ignore_index=True)
+    They come in order of first launch. Kernels come largest first, as do most views with `by_size` or `top`.
+    `attrs["left_out"]` is the number of rows that `top` cut.
+    """
+    columns = list(dict.fromkeys(column for name in by.split(",") for column in VIEWS.get(name, (name,))))
+    if slicing.depth or slicing.fold:
+        if columns and "module" not in columns:
+            raise BadInput("--depth and --fold apply to modules. Add --by module.")
+        result = folded(result) if slicing.fold else result
+        result = cut_at(result, slicing.depth) if slicing.depth else result
+    # The largest rows of a tree would be its root and containers, so `top` ranks modules by their own launches.
+    table = _rows(result, columns, tree=columns == ["module"] and not slicing.top)
+    if slicing.sort:
+        table = _sorted(table, [_sort_column(table, slicing.sort)])
+    elif slicing.top or by == "kernel" or (by_size and by.split(",")[0] not in IN_ORDER):
+        table = _sorted(table, [name for name in (*list(result.totals)[:1], "duration", "launches") if name in table])
+    shown = table.iloc[: slicing.top]
+    shown.attrs["left_out"] = len(table) - len(shown)
+    return shown
 
 
 def lower_bounds(table: pd.DataFrame, result: Result, formula: Formula, inclusive: bool = False) -> list[bool]:
     """Returns which rows of a view are lower bounds. With `inclusive`, a module is one if a child is."""
-    cut = result.table.lacks_rows
-    flags = [formula.additive and bool(count or cut) for count in table[missing_column(formula.name)]]
+    return partial_rows(table, result, formula.name, inclusive) if formula.additive else [False] * len(table)
+
+
+def partial_rows(table: pd.DataFrame, result: Result, column: str, inclusive: bool) -> list[bool]:
+    counts = table.get(missing_column(column), [0] * len(table))
+    flags = [bool(count or result.table.lacks_rows) for count in counts]
     above: list[int] = []
     for row, depth in enumerate(table["depth"].tolist() if inclusive else ()):
         above[depth:] = [row]
@@ -44,33 +53,59 @@ def lower_bounds(table: pd.DataFrame, result: Result, formula: Formula, inclusiv
     return flags
 
 
-def human_readable(table: pd.DataFrame, result: Result, whole_names: bool = False) -> pd.DataFrame:
-    """Returns a view without mangled names and empty columns. Modules are indented unless `whole_names`."""
-    table = _launch_columns(table, result) if "name" in table and "launches" not in table else table.copy()
-    hidden = ["kernel"] if "name" in table else []
-    for formula in result.formulas:
-        if (missing := missing_column(formula.name)) not in table:
-            continue
-        hidden += [] if table[missing].any() else [missing]
-        # A partial sum must not pass for a row's value, least of all when it is 0.
-        for name in table.columns.intersection([formula.name, inclusive_column(formula.name)]):
-            partial = table[name].notna().to_numpy() & lower_bounds(table, result, formula, name != formula.name)
-            table.loc[partial, name] = [Figure(f">= {number(value)}") for value in table.loc[partial, name]]
-    # Most rows have no such figure, which is not the same as a measurement that is missing.
-    for name in table.columns.intersection([ANALYTIC, PEAK]):
-        table[name] = pd.Series(
-            [Figure("-") if pd.isna(value) else value for value in table[name]], table.index, object
-        )
+def _rows(result: Result, columns: list[str], tree: bool) -> pd.DataFrame:
+    summed = amounts(result)
+    if not columns:
+        table = by_launch(result).drop(columns=["code", "thread"], errors="ignore").assign(**summed)
+        table = with_closing_rows(table, result, "name")
+    else:
+        table = module_tree(result, summed) if tree else grouped(result, *columns, summed=summed)
+    for suffix in ("", INCLUSIVE):
+        table = with_rates(table, result, list(summed), suffix)
+    if "kernel" in columns:
+        kernels = result.table.launches.drop_duplicates("kernel")
+        names = dict(zip(kernels["kernel"], kernels["name"], strict=True))
+        table.insert(columns.index("kernel"), "name", [names.get(kernel, kernel) for kernel in table["kernel"]])
+    if "kernel" in table:
+        table["kernel"] = table.pop("kernel")  # the mangled name is long, so it comes last
+    return table
+
+
+def _sort_column(table: pd.DataFrame, key: str) -> str:
+    name = key if key in table else {"time": "duration", "shape": "shapes"}.get(key, key)
+    if name not in table:
+        names = ["time" if name == "duration" else name for name in table.columns if " " not in name]
+        raise BadInput(f"There is no column {key!r} to sort by. Use one of: {', '.join(dict.fromkeys(names))}.")
+    return name
+
+
+def _sorted(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Sorts amounts with the largest first, and labels and positions in rising order. A tree sorts its siblings."""
+    if not names or table.empty:
+        return table
+    keys = table[[inclusive_column(name) if inclusive_column(name) in table else name for name in names]]
+    numbers = keys.astype(object).apply(pd.to_numeric, errors="coerce")
+    is_text = numbers.isna().all(axis=None)
+    rising = bool(is_text) or names[0] in ("index", "start", "step")
+    order = (keys.astype(str) if is_text else numbers).sort_values(list(keys), ascending=rising, kind="stable").index
     if "depth" in table:
-        hidden += ["depth", inclusive_column("launches"), inclusive_column(ANALYTIC)]
-        if not whole_names:
-            table["module"] = ["  " * path.count(".") + path.rpartition(".")[2] for path in table["module"]]
-    table = table.drop(columns=hidden, errors="ignore")
-    return table.rename(columns={name: f"{name} (ns)" for name in ("duration", inclusive_column("duration"))})
+        order = pd.Index(_tree_order(table["depth"].tolist(), order.tolist()))
+    return table.loc[order].reset_index(drop=True)
 
 
-def _launch_columns(table: pd.DataFrame, result: Result) -> pd.DataFrame:
-    """Returns the columns that tell launches apart. The kernel's name is last, since it is long."""
-    names = ("index", "file", *_PLACES, *_LABELS, "count", "duration", *result.totals, ANALYTIC, "name")
-    same = [name for name in _PLACES if name in table and table[name].nunique() <= 1] + ["nvtx"] * ("module" in table)
-    return table[[name for name in dict.fromkeys(names) if name in table and name not in same]].copy()
+def _tree_order(depths: list[int], ranked: list[int]) -> Iterator[int]:
+    """Yields the rows of a tree, each parent before its children, and siblings in their order in `ranked`."""
+    parents, above = [], [-1]
+    for row, depth in enumerate(depths):
+        parents.append(above[depth])
+        above[depth + 1 :] = [row]
+    children: dict[int, list[int]] = {}
+    for row in ranked:
+        children.setdefault(parents[row], []).append(row)
+
+    def below(parent: int) -> Iterator[int]:
+        for row in children.get(parent, ()):
+            yield row
+            yield from below(row)
+
+    yield from below(-1)

@@ -1,5 +1,6 @@
 """Splits a result into rows that add up to its totals."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,31 +21,46 @@ def missing_column(metric: str) -> str:
     return f"{metric} missing"
 
 
-def grouped(result: Result, column: str) -> pd.DataFrame:
-    """Returns a row for each value of a column of the launches, in order of first launch.
+def type_column(metric: str, part: str) -> str:
+    return f"{metric} {part}"
 
-    Columns: `column`, `launches`, `duration` (ns), and for each metric its value (None where nothing is known) and
+
+def grouped(result: Result, *columns: str, summed: Mapping[str, Floats] | None = None) -> pd.DataFrame:
+    """Returns a row for each value, or combination of values, of the launches' `columns`, in order of first launch.
+
+    Columns: `columns`, `launches`, `duration` (ns), and for each metric its value (None where nothing is known) and
     how many of the row's launches have no value of their own. A metric that does not add up gives its mean.
-    Where operators' shapes are known, `analytic_flops` comes last.
+    `analytic_flops` follows where operators' shapes are known, and then the sums of `summed`, NaN if a part is.
     """
     measured = result.table
-    launches = measured.launches
-    keys = launches[column] if column in launches else libraries(launches) if column == "library" else ""
-    groups, labels = pd.factorize(pd.Series(keys, launches.index), use_na_sentinel=False)
-    groups, size = groups.astype(np.int64), len(labels)
-    rows: dict[str, list[Any]] = {
-        column: [NO_LABEL if pd.isna(label) or label == "" else label for label in labels.tolist()],
-        "launches": grouped_sums(measured.counts.astype(np.float64), groups, size),
-    }
+    groups, rows = _groups(measured.launches, columns)
+    size, counts = len(rows[columns[0]]), measured.counts.astype(np.float64)
+    rows["launches"] = grouped_sums(counts, groups, size)
     if "duration" in measured.launches:
         rows["duration"] = _known_sums(measured.durations, groups, size)
     for formula in result.formulas:
         rows[formula.name] = _values(measured, formula, groups, size)
-        lacking = np.isnan(measured.per_launch(formula)) * measured.counts
-        rows[missing_column(formula.name)] = grouped_sums(lacking.astype(np.float64), groups, size)
+        rows[missing_column(formula.name)] = grouped_sums(np.isnan(measured.per_launch(formula)) * counts, groups, size)
     if analytic_total(result) is not None:
         rows[ANALYTIC] = _known_sums(measured.launches[ANALYTIC].to_numpy(np.float64), groups, size)
-    return with_closing_rows(pd.DataFrame(rows, dtype=object), result, column)
+    if "duration" in rows and (untimed := np.isnan(measured.durations)).any():
+        rows[missing_column("duration")] = grouped_sums(untimed * counts, groups, size)
+    rows |= {name: np.bincount(groups, values, size).tolist() for name, values in (summed or {}).items()}
+    return with_closing_rows(pd.DataFrame(rows, dtype=object), result, *columns)
+
+
+def _groups(launches: pd.DataFrame, columns: tuple[str, ...]) -> tuple[Indices, dict[str, list[Any]]]:
+    """Returns each launch's group, and for each column the label of each group."""
+    groups, found = np.zeros(len(launches), dtype=np.int64), {}
+    for column in columns:
+        keys = launches[column] if column in launches else libraries(launches) if column == "library" else ""
+        places, labels = found[column] = pd.factorize(pd.Series(keys, launches.index), use_na_sentinel=False)
+        groups = pd.factorize(groups * len(labels) + places)[0].astype(np.int64)
+    first = pd.Series(groups).drop_duplicates().index
+    return groups, {
+        column: [NO_LABEL if pd.isna(label) or label == "" else label for label in labels[places[first]].tolist()]
+        for column, (places, labels) in found.items()
+    }
 
 
 def analytic_total(result: Result) -> int | None:
@@ -56,25 +72,30 @@ def analytic_total(result: Result) -> int | None:
 
 
 def by_launch(result: Result) -> pd.DataFrame:
-    """Returns the launches with a column for each metric, NaN where a launch has no value of its own."""
-    values = pd.DataFrame({formula.name: result.table.per_launch(formula) for formula in result.formulas})
-    return pd.concat([result.table.launches.reset_index(drop=True), values], axis="columns")
+    """Returns the launches with a column for each metric and each of its types, NaN where a launch has no value."""
+    measured = result.table
+    values = {formula.name: measured.per_launch(formula) for formula in result.formulas}
+    for formula in result.formulas:
+        for term in (term for term in formula.terms if term.part):
+            name = type_column(formula.name, term.part)
+            values[name] = values.get(name, 0) + measured.term_values(term)
+    return pd.concat([measured.launches.reset_index(drop=True), pd.DataFrame(values)], axis="columns")
 
 
-def with_closing_rows(table: pd.DataFrame, result: Result, label: str) -> pd.DataFrame:
+def with_closing_rows(table: pd.DataFrame, result: Result, *labels: str) -> pd.DataFrame:
     """Adds a row for work that only a range counted, and a row for launches that were never reached."""
-    measured, extra = result.table, []
+    measured = result.table
+    extra: list[dict[str, Any]] = []
     blank: dict[str, Any] = dict.fromkeys(table.columns)
     counts = [name for name in ("launches", *(missing_column(f.name) for f in result.formulas)) if name in blank]
-    ranged = {
-        formula.name: sum(measured.remainder(term.counter) * term.factor for term in formula.terms)
-        for formula in result.formulas
-        if any(counter in measured.ranges and not measured.known(counter).all() for counter in formula.counters)
-    }
-    if ranged:
-        extra.append(blank | dict.fromkeys(counts, 0) | {label: IN_RANGE} | ranged)
+    for formula in result.formulas:
+        if any(counter in measured.ranges and not measured.known(counter).all() for counter in formula.counters):
+            extra = extra or [blank | dict.fromkeys(counts, 0) | dict.fromkeys(labels, IN_RANGE)]
+            for term in formula.terms:
+                for name in blank.keys() & {formula.name, type_column(formula.name, term.part)}:
+                    extra[0][name] = (extra[0][name] or 0) + measured.remainder(term.counter) * term.factor
     if measured.unlisted:
-        extra.append(blank | dict.fromkeys(counts, measured.unlisted) | {label: UNLISTED})
+        extra.append(blank | dict.fromkeys(counts, measured.unlisted) | dict.fromkeys(labels, UNLISTED))
     if not extra:
         return table
     return pd.concat([table.astype(object), pd.DataFrame(extra, dtype=object)], ignore_index=True)

@@ -121,6 +121,12 @@ class Total:
     maximum: float | None = None
     mean: float | None = None
 
+    def per_step(self, steps: int) -> Number | None:
+        """Returns the mean for one of so many steps, as an int if it is whole. None unless the total is complete."""
+        if self.value is None or not self.complete:
+            return None
+        return self.value / steps if self.value % steps else self.value // steps
+
 
 def total(table: LaunchTable, formula: Formula) -> Total:
     proven, missing = table.coverage(formula)

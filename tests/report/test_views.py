@@ -6,9 +6,10 @@ import pytest
 
 from ncu_batch.model.details import Details
 from ncu_batch.model.formula import Formula, Term
+from ncu_batch.report.readable import human_readable
 from ncu_batch.report.table import aligned
 from ncu_batch.report.text import summary
-from ncu_batch.report.views import human_readable, view
+from ncu_batch.report.views import view
 from ncu_batch.totals.breakdown import analytic_total
 from ncu_batch.totals.table import LaunchTable, Result
 
@@ -32,7 +33,23 @@ def result(rows=ROWS, labelled=True, **ledger):
 
 
 @pytest.mark.parametrize("labelled", [True, False])
-@pytest.mark.parametrize("by", ["kernel", "launch", "module", "class", "op", "phase", "library", "line", "step"])
+@pytest.mark.parametrize(
+    "by",
+    [
+        "kernel",
+        "launch",
+        "module",
+        "class",
+        "op",
+        "phase",
+        "library",
+        "line",
+        "step",
+        "shape",
+        "phase,class",
+        "kernel,module",
+    ],
+)
 def test_rows_add_up(by, labelled):
     rows = [*ROWS, ("late", "Net.tail", "Linear", "aten::mm", "decode", np.nan, 7)]
     whole = result(rows, labelled, ranges={"counter": 1600})
@@ -46,11 +63,11 @@ def test_rows_add_up(by, labelled):
 def test_a_row_that_lacks_a_launch_reads_as_a_lower_bound():
     partial = result([*ROWS, ("late", "Net.head", "Linear", "aten::mm", "decode", np.nan, 7)])
     table = human_readable(view(partial, "module"), partial, whole_names=True).set_index("module")
-    cells = table[["tensor_flops", "tensor_flops inclusive"]]
+    cells = table[["own tensor_flops", "tensor_flops"]]
     assert cells.loc[["Net", "Net.body", "Net.head"]].values.tolist() == [
-        [0, ">= 1,500"],
-        [0, 1500],
-        [">= 0", ">= 0"],
+        ["0 FLOP", ">= 1.5 kFLOP"],
+        ["0 FLOP", "1.5 kFLOP"],
+        [">= 0 FLOP", ">= 0 FLOP"],
     ]
 
 
@@ -74,7 +91,18 @@ def test_library_needs_only_names():
 
 def test_readable_launches_leave_out_what_is_always_the_same():
     columns = list(human_readable(view(result(), "launch"), result()))
-    assert columns == ["phase", "module", "op", "grid", "duration (ns)", "tensor_flops", "analytic_flops", "name"]
+    assert columns == [
+        "name",
+        "time",
+        "of time",
+        "tensor_flops",
+        "TFLOP/s",
+        "analytic_flops",
+        "module",
+        "op",
+        "grid",
+        "phase",
+    ]
 
 
 def test_summary():

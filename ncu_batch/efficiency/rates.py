@@ -1,0 +1,48 @@
+"""Adds the share of time, FLOP/s, share of peak, bytes a second and bound to the rows of a breakdown."""
+
+import numpy as np
+import pandas as pd
+
+from ncu_batch.efficiency.peaks import peaks_of
+from ncu_batch.efficiency.work import CUDA_CORE_FLOPS, FLOP_METRICS, FP32_PRODUCT, arithmetic, ideal_seconds, matching
+from ncu_batch.model.launch import Floats
+from ncu_batch.totals.table import Result
+
+RATES = ("time_share", "flops_per_second", "peak_share", "bytes_per_second", "bound")
+
+
+def amounts(result: Result) -> dict[str, Floats]:
+    """Returns, for each launch, the amounts whose sums `with_rates` divides. NaN is unknown."""
+    table, peaks, seconds = result.table, peaks_of(result.details), result.table.durations / 1e9
+    if "duration" not in table.launches:
+        return {}
+    found = {"_seconds": seconds}
+    if flops := [table.per_launch(formula) for formula in result.formulas if formula.name in FLOP_METRICS]:
+        found["_flops"] = np.sum(flops, axis=0)
+    if (formulas := arithmetic(result)) and peaks.flops:
+        found["_ideal"] = ideal_seconds(result, peaks, formulas)
+    if dram := result.formula("dram_bytes"):
+        found["_bytes"] = table.per_launch(dram)
+    if dram and "_ideal" in found and peaks.bandwidth:
+        # An fp32 product is not bound by memory just because nobody counted its arithmetic.
+        uncounted = matching(table.launches, "name", FP32_PRODUCT) & (result.formula(CUDA_CORE_FLOPS) is None)
+        found["_compute_lead"] = np.where(uncounted, seconds, found["_ideal"]) - found["_bytes"] / peaks.bandwidth
+    return found
+
+
+def with_rates(table: pd.DataFrame, result: Result, names: list[str], suffix: str = "") -> pd.DataFrame:
+    """Replaces the sums of the amounts `names` with rates. A row that lacks a value or a duration has no rate."""
+    sums = {name: table[name + suffix].astype(np.float64) for name in names if name + suffix in table}
+    if not sums:
+        return table
+    seconds = sums["_seconds"].where(sums["_seconds"] > 0)
+    rates = {"time_share": sums["_seconds"] * 1e9 / (result.kernel_time or np.nan)}
+    for rate, name in (("flops_per_second", "_flops"), ("peak_share", "_ideal"), ("bytes_per_second", "_bytes")):
+        if name in sums:
+            rates[rate] = sums[name] / seconds
+    if "_compute_lead" in sums:
+        rates["bound"] = sums["_compute_lead"].map(
+            lambda lead: "compute" if lead > 0 else "memory" if lead < 0 else None
+        )
+    table = table.drop(columns=[name + suffix for name in sums])
+    return table.assign(**{name + suffix: values for name, values in rates.items()})

@@ -1,0 +1,114 @@
+"""Turns a view into a table for people: the columns that matter first, with units and short titles."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from ncu_batch.efficiency.rates import RATES
+from ncu_batch.model.formula import DURATION
+from ncu_batch.model.words import number, scaled
+from ncu_batch.report.table import Figure
+from ncu_batch.report.views import partial_rows
+from ncu_batch.totals.breakdown import ANALYTIC, missing_column
+from ncu_batch.totals.module_tree import PEAK, inclusive_column
+from ncu_batch.totals.table import Result
+
+Format = Callable[[Any], str]
+_RATES: dict[str, tuple[str, Format]] = {
+    "time_share": ("of time", "{:.1%}".format),
+    "flops_per_second": ("TFLOP/s", lambda rate: f"{rate / 1e12:,.{0 if rate == 0 else 1 if rate >= 1e12 else 3}f}"),
+    "peak_share": ("of peak", "{:.1%}".format),
+    "bytes_per_second": ("GB/s", lambda rate: f"{rate / 1e9:,.{0 if rate >= 1e10 else 1}f}"),
+    "bound": ("bound", str),
+}
+_PLACES = ("file", "process", "device", "stream", "step", "phase")  # of a launch. Shown only where they differ
+_LABELS = (
+    "file",
+    "process",
+    "module",
+    "nvtx",
+    "op",
+    "grid",
+    "block",
+    "step",
+    "phase",
+    "shapes",
+    "device",
+    "stream",
+    "library",
+)
+_METRICS_BEFORE_RATES, _FIGURES_BEFORE_LABELS = 2, 5
+_SCALED = ("flop", "op", "byte", "ns")  # other units are counts, shown in full
+
+
+def human_readable(table: pd.DataFrame, result: Result, whole_names: bool = False) -> pd.DataFrame:
+    """Returns a view's columns as text, in order of importance. Modules are indented unless `whole_names`."""
+    tree = "depth" in table
+    if "launches" in table:
+        first = [name for name in table.columns[: list(table.columns).index("launches")] if name != "depth"]
+        last = []
+    else:
+        first = [name for name in ("index", "name", "count") if name in table]
+        hidden = [name for name in _PLACES if name in table and table[name].nunique() <= 1]
+        hidden += ["nvtx"] if "module" in table else []
+        last = [name for name in _LABELS if name in table and name not in hidden]
+    columns = {name: table[name] for name in first} | dict(_figures(table, result, tree))
+    if tree and not whole_names:
+        columns["module"] = ["  " * path.count(".") + path.rpartition(".")[2] for path in table["module"]]
+    readable = pd.DataFrame(columns, table.index, dtype=object)
+    # A launch is known by its labels, so they come before its lesser figures.
+    for place, name in enumerate(last, min(len(first) + _FIGURES_BEFORE_LABELS, readable.shape[1])):
+        readable.insert(place, name, table[name])
+    return readable
+
+
+def _figures(table: pd.DataFrame, result: Result, tree: bool) -> Iterator[tuple[str, Any]]:
+    """Yields each figure's title and cells. In a tree they take in a module's children, unless titled `own`."""
+
+    def column(name: str) -> str:
+        return inclusive_column(name) if tree and inclusive_column(name) in table else name
+
+    def amount(name: str, unit: str, additive: bool = True, own: bool = False) -> list[Figure]:
+        source = name if own else column(name)
+        cells = _cells(table[source], partial(scaled, unit=unit) if additive and unit in _SCALED else number, "?")
+        if not additive or "launches" not in table:
+            return cells
+        # A partial sum must not pass for a row's value, least of all when it is 0.
+        bounds = partial_rows(table, result, name, source != name)
+        return [
+            Figure(f">= {cell}") if bound and cell != "?" else cell for cell, bound in zip(cells, bounds, strict=True)
+        ]
+
+    def rates(names: tuple[str, ...]) -> Iterator[tuple[str, list[Figure]]]:
+        for name in names:
+            if name in table and table[column(name)].notna().any():
+                yield _RATES[name][0], _cells(table[column(name)], _RATES[name][1], "-")
+
+    metrics = [formula for formula in result.formulas if formula.counters != (DURATION,) or DURATION not in table]
+    if "launches" in table:
+        yield "launches", _cells(table[column("launches")], number, "0")
+    if DURATION in table:
+        yield "time", amount(DURATION, "ns")
+    yield from rates(RATES[:1])
+    yield from ((f.name, amount(f.name, f.unit, f.additive)) for f in metrics[:_METRICS_BEFORE_RATES])
+    yield from rates(RATES[1:])
+    yield from ((f.name, amount(f.name, f.unit, f.additive)) for f in metrics[_METRICS_BEFORE_RATES:])
+    for name in (missing_column(formula.name) for formula in metrics):
+        if name in table and table[name].any():
+            yield name, table[name]
+    if tree and DURATION in table:
+        yield "own time", amount(DURATION, "ns", own=True)
+    if tree:
+        yield from ((f"own {f.name}", amount(f.name, f.unit, own=True)) for f in metrics if f.additive)
+    # Most rows have no such figure, which is not the same as a measurement that is missing.
+    for name, unit in ((ANALYTIC, "flop"), (PEAK, "byte")):
+        if name in table:
+            yield name, _cells(table[column(name)], partial(scaled, unit=unit), "-")
+
+
+def _cells(values: "pd.Series[Any]", form: Format, unknown: str) -> list[Figure]:
+    places, distinct = pd.factorize(values)
+    texts = [*(Figure(form(value)) for value in distinct), Figure(unknown)]
+    return [texts[place] for place in places.tolist()]
