@@ -107,14 +107,14 @@ def _groups(sources: Sequence[str], reading: dict[str, Any]) -> "Groups":
 
 def _opened(source: str, reading: dict[str, Any]) -> "Groups":
     """A run or a file has no model's name."""
-    from ncu_batch.cli.sources import file_member, run_member, sweep_models
+    from ncu_batch.cli.sources import file_member, run_member
     from ncu_batch.importers import load_files
-    from ncu_batch.sweep import is_sweep
+    from ncu_batch.sweep import is_sweep, open_sweep
 
     if not os.path.isdir(source):
         return {"": [file_member(source, partial(load_files, **reading))]}
     if is_sweep(source):
-        return {model.name: list(model.repeats) for model in sweep_models(Path(source))}
+        return {model.name: list(model.repeats) for model in open_sweep(source)}
     return {"": [run_member(Path(source))]}
 
 

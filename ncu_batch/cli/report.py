@@ -50,17 +50,16 @@ def main(args: argparse.Namespace) -> int:
         write_page(run_page(result), args)
         return result.exit_code
     if args.by or args.trace or slicing != WHOLE:
-        example = open_sweep(args.folder)[0].path
+        example = open_sweep(args.folder)[0].repeats[0].label
         flags = f"--trace {args.trace}" if args.trace else f"--by {args.by or 'kernel'}"
         what = "--trace shows" if args.trace else "--by breaks down"
         raise BadInput(f"{what} one run, and this is a sweep. Try: ncu-batch report {example} {flags}")
     if not args.html:
         return show_sweep(args.folder, args.format)
-    from ncu_batch.cli.sources import sweep_models
     from ncu_batch.report.html import sweep_page
     from ncu_batch.report.sweep.models import sweep_exit_code
 
-    models = sweep_models(args.folder)
+    models = open_sweep(args.folder)
     write_page(sweep_page(args.folder.resolve().name, models), args)
     return sweep_exit_code(models)
 
@@ -81,13 +80,13 @@ def _write_trace(result: "Result", path: Path) -> int:
 
 def show_sweep(path: Path | str, form: str) -> int:
     """Print a row a model, and return the exit status that the sweep calls for."""
-    from ncu_batch.cli.sources import sweep_models
     from ncu_batch.report.sweep.exports import sweep_json, sweep_rows
     from ncu_batch.report.sweep.models import sweep_exit_code
     from ncu_batch.report.sweep.text import sweep_text
     from ncu_batch.report.table import write_table
+    from ncu_batch.sweep import open_sweep
 
-    models = sweep_models(Path(path))
+    models = open_sweep(path)
     if form == "json":
         print(json.dumps(sweep_json(str(path), models), indent=2))
     elif form in ("csv", "parquet"):

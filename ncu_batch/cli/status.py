@@ -24,34 +24,35 @@ def main(args: argparse.Namespace) -> int:
 def _sweep_status(path: Path, as_json: bool) -> int:
     from ncu_batch.model.words import printable
     from ncu_batch.report.data import FORMAT, total_json
+    from ncu_batch.report.sweep.status import count_states, state_text
     from ncu_batch.store.lock import writer_of
-    from ncu_batch.sweep.entries import open_sweep, state_of
     from ncu_batch.sweep.folder import SweepFolder
-    from ncu_batch.sweep.words import gist, resuming, tally
+    from ncu_batch.sweep.loading import open_sweep, sweep_state
 
-    folder, entries = SweepFolder(path), open_sweep(path)
-    state = "running" if writer_of(folder.lock) else state_of(entries)
+    folder, models = SweepFolder(path), open_sweep(path)
+    state = "running" if writer_of(folder.lock) else sweep_state(models)
+    runs = [(model.name, repeat, run) for model in models for repeat, run in enumerate(model.repeats, 1)]
     if as_json:
-        runs = [
+        listed = [
             {
-                "name": entry.name,
-                "repeat": entry.repeat,
-                "run": str(entry.path),
-                "state": entry.state,
-                "failure": entry.reason,
-                "progress": entry.run.progress if entry.run else {},
-                "totals": {k: total_json(v) for k, v in entry.run.totals.items()} if entry.run else {},
+                "name": name,
+                "repeat": repeat,
+                "run": run.label,
+                "state": run.state,
+                "failure": run.reason if run.state == "failed" else None,
+                "progress": run.progress,
+                "totals": {metric: total_json(total) for metric, total in run.totals_so_far.items()},
             }
-            for entry in entries
+            for name, repeat, run in runs
         ]
-        print(json.dumps({"format": FORMAT, "state": state, "runs": runs}, indent=2))
+        print(json.dumps({"format": FORMAT, "state": state, "runs": listed}, indent=2))
         return 0
-    print(printable(f"{path}: {state}: {tally(entry.state for entry in entries)}"))
-    width = max((len(entry.name) for entry in entries), default=0)
-    for entry in entries:
-        print(printable(f"  {entry.name:{width}}  repeat {entry.repeat}  {entry.state}{gist(entry)}"))
+    print(printable(f"{path}: {state}: {count_states(run.state for _, _, run in runs)}"))
+    width = max((len(model.name) for model in models), default=0)
+    for name, repeat, run in runs:
+        print(printable(f"  {name:{width}}  repeat {repeat}  {state_text(run)}"))
     if state in ("failed", "unfinished"):
-        print(f"Go on with: {resuming(path, on_slurm=folder.slurm.exists())}")
+        print(f"Go on with: {folder.resume_command(on_slurm=folder.slurm.exists())}")
     return 0
 
 

@@ -5,7 +5,7 @@ import json
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ncu_batch.cli import options
 from ncu_batch.cli.output import add_output_options
@@ -14,7 +14,7 @@ from ncu_batch.model.request import Request
 
 if TYPE_CHECKING:
     from ncu_batch.sweep.definition import Sweep
-    from ncu_batch.sweep.runner import Options
+    from ncu_batch.sweep.runner import SweepOptions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,26 +42,24 @@ def _gpu_numbers(text: str) -> tuple[str, ...]:
     return numbers
 
 
-def options_of(args: argparse.Namespace) -> "Options":
-    from ncu_batch.sweep.runner import Options
+def options_of(args: argparse.Namespace) -> "SweepOptions":
+    from ncu_batch.sweep.runner import SweepOptions
 
-    return Options(args.budget, getattr(args, "gpus", ()), getattr(args, "slurm", False), args.quiet)
+    return SweepOptions(args.budget, getattr(args, "gpus", ()), getattr(args, "slurm", False), args.quiet)
 
 
 def main(args: argparse.Namespace) -> int:
+    from ncu_batch.cli.report import show_sweep
     from ncu_batch.sweep.config import load
+    from ncu_batch.sweep.runner import folder_for, run_sweep
 
     sweep, variables = load(args.file)
     sweep = sweep.overridden(options.given(args, Request))
-    from ncu_batch.sweep.runner import conduct, folder_for
-
     path = folder_for(sweep, args.output)
     if args.dry_run:
         _list_runs(sweep, path, args.format)
         return 0
-    conduct(sweep, variables, path, options_of(args))
-    from ncu_batch.cli.report import show_sweep
-
+    run_sweep(sweep, variables, path, options_of(args))
     return show_sweep(path, args.format)
 
 
@@ -70,20 +68,22 @@ def _list_runs(sweep: "Sweep", path: Path, form: str) -> None:
 
     from ncu_batch.model.words import printable
     from ncu_batch.report.data import FORMAT
+    from ncu_batch.report.sweep.status import count_states
     from ncu_batch.report.table import write_table
-    from ncu_batch.sweep.entries import entries_of
-    from ncu_batch.sweep.folder import SweepFolder
-    from ncu_batch.sweep.words import tally
+    from ncu_batch.sweep import open_sweep
 
-    entries = sorted(entries_of(SweepFolder(path), sweep), key=lambda entry: entry.repeat)
-    commands = {case.name: case.request.command for case in sweep.cases}
-    runs = [{"name": e.name, "repeat": e.repeat, "state": e.state, "command": commands[e.name]} for e in entries]
+    runs: list[dict[str, Any]] = [
+        {"name": case.name, "repeat": repeat, "state": run.state, "command": case.request.command}
+        for case, model in zip(sweep.cases, open_sweep(path, sweep), strict=True)
+        for repeat, run in enumerate(model.repeats, 1)
+    ]
+    runs.sort(key=lambda run: run["repeat"])
     if form == "json":
         print(json.dumps({"format": FORMAT, "runs": runs}, indent=2))
-    elif form == "table":  # a table would shorten the commands, which are what one comes to check
-        width = max(map(len, commands))
-        for e in entries:
-            print(printable(f"{e.name:{width}}  repeat {e.repeat}  {e.state:10}  {shlex.join(commands[e.name])}"))
-        print(printable(f"{path}: {tally(entry.state for entry in entries)}"))
+    elif form == "table":  # `write_table` would shorten the commands
+        width = max(len(case.name) for case in sweep.cases)
+        for name, repeat, state, command in (run.values() for run in runs):
+            print(printable(f"{name:{width}}  repeat {repeat}  {state:10}  {shlex.join(command)}"))
+        print(printable(f"{path}: {count_states(run['state'] for run in runs)}"))
     else:
         write_table(pd.DataFrame(runs).assign(command=lambda table: table["command"].map(shlex.join)), form, sys.stdout)

@@ -1,6 +1,6 @@
-"""Many runs in one folder. Reading a sweep works on any system; making one (`sweep.conduct`) needs Linux."""
+"""Many runs in one folder. Reading a sweep works on any system. Measuring one (`runner`) needs Linux."""
 
-from ncu_batch.sweep.entries import Entry, open_sweep
 from ncu_batch.sweep.folder import is_sweep
+from ncu_batch.sweep.loading import open_sweep
 
-__all__ = ["Entry", "is_sweep", "open_sweep"]
+__all__ = ["is_sweep", "open_sweep"]

@@ -1,12 +1,12 @@
-"""A sweep file as a `Sweep`. All of it is checked before anything runs."""
+"""Turns a sweep file into a `Sweep`. The whole file is checked before anything runs."""
 
 import itertools
 import math
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from ncu_batch.model.request import CLOCK_CONTROLS, STRATEGIES, Request, Scope, 
 from ncu_batch.model.words import printable
 from ncu_batch.sweep import values
 from ncu_batch.sweep.definition import MOST_RUNS, Case, Slurm, Sweep, Variables, key_of
-from ncu_batch.sweep.document import Mistake, Value, read_document
-from ncu_batch.sweep.values import read
+from ncu_batch.sweep.document import LineError, Value, read_document
+from ncu_batch.sweep.values import T, read
 
 _SINGLE: dict[str, Callable[[str], Any]] = {
     "steps": parse_steps,
@@ -42,28 +42,37 @@ _FILE_KEYS = ("models", "budget", "slurm", *_SHARED)
 _VARYING = ("folder", *(key for key in _SINGLE if key not in ("samples", "tokens")), *_SEVERAL)
 
 
-@dataclass(frozen=True)
 class _Model:
-    """An item of `models`, with the file's defaults."""
+    """An item of `models`, checked and merged with the file's defaults."""
 
-    name: str
-    line: int
-    settings: dict[str, Value]
-    words: list[Value]
-    env: dict[str, Value]
-    matrix: dict[str, list[str]]
-    repeats: int
-
-    @property
-    def runs(self) -> int:
-        return math.prod(map(len, self.matrix.values())) * self.repeats
+    def __init__(self, item: Value, top: dict[str, Value], shared: dict[str, list[str]]) -> None:
+        own = item.mapping("A model", _MODEL_KEYS)
+        self.line = item.line
+        self.settings = settings = {key: value for key, value in top.items() if key in _SHARED} | own
+        for key, example in (("name", "resnet50"), ("command", "python model.py")):
+            if key not in settings:
+                raise LineError(item.line, f"this model has no `{key}`. Add one, as in `{key}: {example}`.")
+        self.name = name = unicodedata.normalize("NFC", own["name"].text("`name`").strip())
+        if not name or name != printable(name) or values.placeholders(name):
+            advice = "Matrix values are added to it for you."
+            raise LineError(own["name"].line, f"`name` must be one line of plain text. {advice}")
+        self.words, self.env = values.command_words(settings["command"]), _env(top) | _env(own)
+        flags = (value for key in _VARYING if key in settings for value in settings[key].items())
+        used: set[str] = set()
+        for value in (*self.words, *self.env.values(), *flags):
+            used |= values.placeholders(value.text("This"))
+            # Report a misspelt placeholder first, since it makes its parameter look unused.
+            read(value, "placeholder", str, dict.fromkeys([*shared, *_section(own, "matrix")], ""))
+        _check_used(own, used)
+        self.matrix = {key: choices for key, choices in (shared | _matrix(own)).items() if key in used}
+        self.repeats = _optional(settings, "repeats", values.whole) or 1
 
 
 def load(path: Path) -> tuple[Sweep, Variables]:
     try:
         return interpret(read_document(path), Path(os.path.abspath(path)))
-    except Mistake as mistake:
-        raise BadInput(f"{path}, line {mistake.line}: {mistake}") from None
+    except LineError as error:
+        raise BadInput(f"{path}, line {error.line}: {error}") from None
 
 
 def interpret(document: Value, source: Path) -> tuple[Sweep, Variables]:
@@ -74,61 +83,40 @@ def interpret(document: Value, source: Path) -> tuple[Sweep, Variables]:
         for choice in itertools.product(*model.matrix.values()):
             case, env = _case(model, dict(zip(model.matrix, choice, strict=True)), source.parent)
             if case.name in cases:
-                raise Mistake(model.line, f"there is already a model named {case.name!r}. Give each its own name.")
+                raise LineError(model.line, f"there is already a model named {case.name!r}. Give each its own name.")
             cases[case.name], variables[case.key] = case, env
-    budget = read(top["budget"], "budget", parse_seconds) if "budget" in top else None
     slurm = _slurm(top["slurm"]) if "slurm" in top else Slurm()
-    return Sweep(tuple(cases.values()), str(source), budget, slurm), variables
+    return Sweep(tuple(cases.values()), str(source), _optional(top, "budget", parse_seconds), slurm), variables
 
 
 def _models(line: int, top: dict[str, Value]) -> list[_Model]:
     listed = top.get("models", Value(line, []))
     if not listed.content or not isinstance(listed.content, list):
-        raise Mistake(listed.line, "`models` must be a list. Begin each with `- name: NAME`, and give its `command`.")
+        raise LineError(listed.line, "`models` must be a list. Begin each with `- name: NAME`, and give its `command`.")
     models, runs = [], 0
     shared = _matrix(top)
     for item in listed.content:
-        models.append(model := _model(item, top, shared))
-        if (runs := runs + model.runs) > MOST_RUNS:
+        models.append(model := _Model(item, top, shared))
+        if (runs := runs + math.prod(map(len, model.matrix.values())) * model.repeats) > MOST_RUNS:
             count = f"{runs:,}" if runs < 10**18 else "countless"
-            raise Mistake(
+            raise LineError(
                 item.line,
                 f"with {model.name!r} the sweep has {count} runs, and the most is {MOST_RUNS:,}. "
                 "Use fewer matrix values or repeats, or split the file.",
             )
-    for name in shared:
-        if not any(name in model.matrix for model in models):
-            raise _unused(top, name)
+    _check_used(top, {name for model in models for name in model.matrix})
     return models
 
 
-def _model(item: Value, top: dict[str, Value], shared: dict[str, list[str]]) -> _Model:
-    own = item.mapping("A model", _MODEL_KEYS)
-    settings = {key: value for key, value in top.items() if key in _SHARED} | own
-    for key, example in (("name", "resnet50"), ("command", "python model.py")):
-        if key not in settings:
-            raise Mistake(item.line, f"this model has no `{key}`. Add one, as in `{key}: {example}`.")
-    name = unicodedata.normalize("NFC", own["name"].text("`name`").strip())
-    if not name or name != printable(name) or values.placeholders(name):
-        raise Mistake(own["name"].line, "`name` must be one line of plain text. Matrix values are added to it for you.")
-    words, env = values.command_words(settings["command"]), _env(top) | _env(own)
-    varying = [*words, *env.values(), *(v for key in _VARYING if key in settings for v in settings[key].items())]
-    used = {parameter for value in varying for parameter in values.placeholders(value.text("This"))}
-    for value in varying:  # a misspelt placeholder comes first: it is why its parameter looks unused
-        read(value, "placeholder", str, dict.fromkeys([*shared, *_section(own, "matrix")], ""))
-    for parameter in (matrix := _matrix(own)):
-        if parameter not in used:
-            raise _unused(own, parameter)
-    matrix = {parameter: choices for parameter, choices in (shared | matrix).items() if parameter in used}
-    repeats = read(settings["repeats"], "repeats", values.whole) if "repeats" in settings else 1
-    return _Model(name, item.line, settings, words, env, matrix, repeats)
+def _optional(settings: dict[str, Value], key: str, parse: Callable[[str], T]) -> T | None:
+    return read(settings[key], key, parse) if key in settings else None
 
 
 def _section(settings: dict[str, Value], key: str) -> dict[str, Value]:
     section = settings[key].mapping(f"`{key}`") if key in settings and not settings[key].blank else {}
     for name, value in section.items():
         if not re.fullmatch(values.NAME, name):
-            raise Mistake(value.line, f"write `{key}` as `NAME: value`, with only letters, digits and _ in a name.")
+            raise LineError(value.line, f"write `{key}` as `NAME: value`, with only letters, digits and _ in a name.")
     return section
 
 
@@ -136,7 +124,7 @@ def _env(settings: dict[str, Value]) -> dict[str, Value]:
     env = _section(settings, "env")
     for name, value in env.items():
         if re.search(rf"\$\{{{values.NAME}\}}|(?:^|:)\$[A-Z_][A-Z0-9_]*(?:$|[:/])", value.text(f"`{name}`")):
-            raise Mistake(
+            raise LineError(
                 value.line,
                 f"{name} refers to another variable, and no shell is there to expand it. Write the value out, "
                 f"or export {name} before the sweep: models get the caller's variables.",
@@ -149,15 +137,17 @@ def _matrix(settings: dict[str, Value]) -> dict[str, list[str]]:
     for name, value in _section(settings, "matrix").items():
         matrix[name] = choices = [item.text(f"A value of `{name}`") for item in value.items()]
         if not choices or len(set(choices)) < len(choices):
-            raise Mistake(value.line, f"`{name}` needs values that all differ. To measure one again, use `repeats`.")
+            raise LineError(value.line, f"`{name}` needs values that all differ. To measure one again, use `repeats`.")
         if isinstance(value.content, str) and "," in value.content:
-            raise Mistake(value.line, f'is `{name}` several values or one? Write [a, b], or for one, ["a, b"].')
+            raise LineError(value.line, f'is `{name}` several values or one? Write [a, b], or for one, ["a, b"].')
     return matrix
 
 
-def _unused(settings: dict[str, Value], name: str) -> Mistake:
-    line = _section(settings, "matrix")[name].line
-    return Mistake(line, f"`{name}` would change nothing. Put {{{name}}} into a command or `env`, or remove it.")
+def _check_used(settings: dict[str, Value], used: Collection[str]) -> None:
+    for name, value in _section(settings, "matrix").items():
+        if name not in used:
+            advice = f"Put {{{name}}} into a command or `env`, or remove it."
+            raise LineError(value.line, f"`{name}` would change nothing. {advice}")
 
 
 def _case(model: _Model, parameters: Mapping[str, str], home: Path) -> tuple[Case, dict[str, str]]:
@@ -166,12 +156,12 @@ def _case(model: _Model, parameters: Mapping[str, str], home: Path) -> tuple[Cas
     for key in _SEVERAL.keys() & settings.keys():
         found[key] = tuple(read(item, key, _SEVERAL[key], parameters) for item in settings[key].items())
     if "metrics" in settings:
-        found["metrics"] = tuple(dict.fromkeys(_metrics(settings["metrics"])))
+        found["metrics"] = values.metrics(settings["metrics"])
     if "before_each" in settings:  # a shell runs it, so it takes no matrix values
         found["before_each"] = settings["before_each"].text("`before_each`")
         if unfilled := values.placeholders(found["before_each"]) & parameters.keys():
             advice = f"Pass {{{min(unfilled)}}} through `env`, and use that variable."
-            raise Mistake(settings["before_each"].line, f"matrix values never go into a shell command. {advice}")
+            raise LineError(settings["before_each"].line, f"matrix values never go into a shell command. {advice}")
     folder = read(settings["folder"], "folder", os.path.expanduser, parameters) if "folder" in settings else "."
     try:
         request = Request(
@@ -182,16 +172,14 @@ def _case(model: _Model, parameters: Mapping[str, str], home: Path) -> tuple[Cas
         )
     except BadInput as error:  # all but the order of `steps` is checked by now
         line = settings["steps"].line if "steps" in settings else model.line
-        raise Mistake(line, values.without_flags(str(error))) from None
+        raise LineError(line, values.without_flags(str(error))) from None
     env = {name: read(value, name, str, parameters) for name, value in model.env.items()}
-    # In the key they are sorted, so that reordering the matrix renames no folder.
-    name, stable = (
-        " ".join([model.name, *(f"{k}={v}" for k, v in pairs)])
-        for pairs in (parameters.items(), sorted(parameters.items()))
-    )
+    pairs = [f"{key}={text}" for key, text in parameters.items()]
+    # The key has them sorted, so that reordering the matrix renames no folder.
+    stable = " ".join([model.name, *(f"{key}={text}" for key, text in sorted(parameters.items()))])
     return Case(
         key=key_of(stable, request, {name: value.text(name) for name, value in model.env.items()}),
-        name=name,
+        name=" ".join([model.name, *pairs]),
         model=model.name,
         request=request,
         parameters={key: values.number_or_text(text) for key, text in parameters.items()},
@@ -199,15 +187,8 @@ def _case(model: _Model, parameters: Mapping[str, str], home: Path) -> tuple[Cas
         repeats=model.repeats,
         samples=found.get("samples"),
         tokens=found.get("tokens"),
-        budget=read(settings["budget"], "budget", parse_seconds) if "budget" in settings else None,
+        budget=_optional(settings, "budget", parse_seconds),
     ), env
-
-
-def _metrics(value: Value) -> Iterator[str]:
-    if not value.items():
-        raise Mistake(value.line, "`metrics` is empty. Name one, or leave the key out for tensor_flops.")
-    for item in value.items():
-        yield from read(item, "metrics", values.metrics)
 
 
 def _fields(kind: type, found: Mapping[str, Any]) -> dict[str, Any]:
@@ -216,20 +197,13 @@ def _fields(kind: type, found: Mapping[str, Any]) -> dict[str, Any]:
 
 def _slurm(value: Value) -> Slurm:
     given = value.mapping("`slurm`", [field.name for field in fields(Slurm)])
-
-    def line(text: str) -> str:
-        if not text.isprintable():
-            raise BadInput("this must be one line. Remove the line break.")
-        return text
-
-    found: dict[str, Any] = {key: read(given[key], key, line) for key in ("partition", "gres") if key in given}
-    if "time" in given:
-        found["time"] = read(given["time"], "time", values.slurm_time)
-    if "options" in given:
-        options = given["options"].mapping("`options`")
-        for key, option in options.items():
-            if not re.fullmatch(r"[a-z][a-z_-]*", key) or key in ("partition", "time", "gres", "array"):
-                advice = "Name an sbatch option without its dashes; partition, time and gres go directly under `slurm`."
-                raise Mistake(option.line, f"`options` cannot take {key!r}. {advice}")
-        found["options"] = {key: read(option, key, line) for key, option in options.items()}
-    return Slurm(**found)
+    options = given["options"].mapping("`options`") if "options" in given else {}
+    for key, option in options.items():
+        if not re.fullmatch(r"[a-z][a-z_-]*", key) or key in ("partition", "time", "gres", "array"):
+            advice = "Name an sbatch option without its dashes; partition, time and gres go directly under `slurm`."
+            raise LineError(option.line, f"`options` cannot take {key!r}. {advice}")
+    return Slurm(
+        time=_optional(given, "time", values.slurm_time),
+        options={key: read(option, key, values.one_line) for key, option in options.items()},
+        **{key: read(given[key], key, values.one_line) for key in ("partition", "gres") if key in given},
+    )

@@ -1,4 +1,4 @@
-"""What a sweep is to measure. All of it is stored, so it holds the value of no environment variable."""
+"""What a sweep measures. It is stored in sweep.json, so it holds no values of environment variables."""
 
 import hashlib
 import json
@@ -28,9 +28,9 @@ class Case:
     parameters: dict[str, Any] = field(default_factory=dict)
     env: tuple[str, ...] = ()  # names only
     repeats: int = 1
-    samples: int | None = None  # a step
+    samples: int | None = None  # in one step
     tokens: int | None = None
-    budget: float | None = None  # seconds for each run, in one sitting
+    budget: float | None = None  # seconds for each run, each time the sweep is started
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Slurm:
 @dataclass(frozen=True)
 class Sweep:
     cases: tuple[Case, ...]
-    source: str | None = None  # the sweep file, where a later sitting finds the values of `env`
+    source: str | None = None  # the sweep file, where `resume` finds the values of `env`
     budget: float | None = None
     slurm: Slurm = field(default_factory=Slurm)
     overrides: dict[str, Any] = field(default_factory=dict)  # tunable fields from the command line
@@ -59,7 +59,7 @@ def tuning(request: Request) -> dict[str, Any]:
 
 
 def key_of(name: str, request: Request, env: Mapping[str, str]) -> str:
-    """A readable name, then a digest of all that can alter a total: a changed model never meets its old runs.
+    """A case's folder name, with a digest of all that can alter a total. So a changed model gets a new folder.
 
     Fields at their defaults are left out, so that an option which a later release adds renames no folder.
     """
@@ -75,5 +75,5 @@ def key_of(name: str, request: Request, env: Mapping[str, str]) -> str:
 
 @cache
 def _slow_digest(text: str) -> str:
-    """Slow, so that a folder's name is no quick test for guesses at a password."""
+    """A digest that is slow on purpose, so that a folder's name is no help in guessing a password."""
     return hashlib.pbkdf2_hmac("sha256", text.encode(), b"ncu-batch sweep", 50_000).hex()

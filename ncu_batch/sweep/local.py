@@ -1,31 +1,33 @@
-"""A sweep on this machine, with one worker at a time on each GPU."""
+"""Runs a sweep on this machine, with one worker at a time on each GPU."""
 
 import math
 import os
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from subprocess import TimeoutExpired
 
 from ncu_batch.collect import preflight
-from ncu_batch.execution.session import Machine
+from ncu_batch.execution.session import Machine, RunOptions
 from ncu_batch.execution.start import how_it_ended
 from ncu_batch.model.errors import BadInput
 from ncu_batch.process.gpu import visible_gpus
 from ncu_batch.sweep import schedule
 from ncu_batch.sweep.definition import Sweep, Variables
-from ncu_batch.sweep.progress import Board
+from ncu_batch.sweep.progress import Progress
 from ncu_batch.sweep.schedule import Turn
 from ncu_batch.sweep.worker import Worker
 
-_GRACE = 120.0  # past its time, for a worker to save its run, before it is killed
-_LOOK_EVERY = 0.1
+_GRACE = 120.0  # seconds that a late worker gets to save its run, before it is killed
+_POLL_SECONDS = 0.1
 
 Place = dict[str, str]  # the variables that put a worker on its GPU
 
 
 def check_machine(sweep: Sweep, chosen: Sequence[str]) -> tuple[list[Place], str | None]:
-    """What would fail every run fails here, once. Gives a place for each worker, and why there are fewer, if so."""
+    """Raises what would fail every run. Returns a place for each worker, and a notice if it uses fewer GPUs."""
     visible = visible_gpus(os.environ)
     by_index = {gpu.index: gpu for gpu in visible}
     if unknown := [index for index in chosen if index not in by_index]:
@@ -52,77 +54,70 @@ def check_machine(sweep: Sweep, chosen: Sequence[str]) -> tuple[list[Place], str
 
 
 @dataclass(frozen=True)
-class _Shift:
+class _Running:
     turn: Turn
     worker: Worker
+    began: float
     given: float  # seconds
-    left: float  # of the sweep's budget, when it began
+    left: float  # seconds of the sweep's budget, when it began
 
 
 class Workers:
-    def __init__(self, board: Board, variables: Variables, places: list[Place], lock: int, deadline: float) -> None:
-        self._board, self._variables, self._places, self._lock = board, variables, places, lock
+    def __init__(self, progress: Progress, variables: Variables, lock: int, deadline: float) -> None:
+        self._progress, self._variables, self._lock = progress, variables, lock
         self._deadline, self._budget = deadline, deadline - time.monotonic()
         self._waiting: list[Turn] = []
-        self._shifts: dict[int, _Shift] = {}
+        self._running: dict[int, _Running] = {}  # by place
 
-    def work(self, turns: list[Turn], interrupt: threading.Event) -> None:
+    def work(self, turns: list[Turn], places: list[Place], interrupt: threading.Event) -> None:
         self._waiting = list(turns)
         try:
             while not interrupt.is_set():
-                self._collect()
-                self._assign()
-                if not self._shifts:
+                self._collect_ended()
+                self._start_next(places)
+                if not self._running:
                     return
-                self._board.draw(self._running)
-                time.sleep(_LOOK_EVERY)
+                self._progress.draw([each.turn for each in self._running.values()])
+                time.sleep(_POLL_SECONDS)
         finally:
-            self._dismiss()
+            self._stop_all()
 
-    @property
-    def _running(self) -> list[Turn]:
-        return [shift.turn for shift in self._shifts.values()]
-
-    def _assign(self) -> None:
-        for number, place in enumerate(self._places):
-            left = self._deadline - time.monotonic()
-            if number in self._shifts or left < 1 or not (turn := schedule.next_turn(self._waiting, self._running)):
+    def _start_next(self, places: list[Place]) -> None:
+        for number, place in enumerate(places):
+            left, busy = self._deadline - time.monotonic(), [each.turn for each in self._running.values()]
+            if number in self._running or left < 1 or not (turn := schedule.next_turn(self._waiting, busy)):
                 continue
             self._waiting.remove(turn)
-            others = [*self._waiting, *self._running]
-            given = min(schedule.share(turn, others, len(self._places), left, self._budget), turn.seconds)
+            given = min(schedule.share(turn, self._waiting + busy, len(places), left, self._budget), turn.seconds)
             variables = {**os.environ, **place, **self._variables.get(turn.key, {})}
-            case, budget = self._board.cases[turn.key], given if given < math.inf else None
-            worker = Worker(self._board.folder, case, turn.repeat, variables, budget, self._lock)
-            self._shifts[number] = _Shift(turn, worker, given, left)
+            options = RunOptions(variables, given if given < math.inf else None)
+            worker = Worker(self._progress.folder, self._progress.cases[turn.key], turn.repeat, options, self._lock)
+            self._running[number] = _Running(turn, worker, options.began, given, left)
 
-    def _collect(self) -> None:
-        for number, shift in list(self._shifts.items()):
-            turn, process, used = shift.turn, shift.worker.process, time.monotonic() - shift.worker.began
-            if used > shift.given + _GRACE:
-                process.kill()
-            if process.poll() is None:
+    def _collect_ended(self) -> None:
+        for number, each in list(self._running.items()):
+            turn, worker, used = each.turn, each.worker, time.monotonic() - each.began
+            if used > each.given + _GRACE:
+                worker.kill()
+            if worker.poll() is None:
                 continue
-            del self._shifts[number]
-            shift.worker.dismiss()
-            if process.returncode:
-                reason = f"Its worker {how_it_ended(process.returncode)}. To try again, resume the sweep."
-                self._board.folder.set_failure(turn.key, turn.repeat, reason)
-            entry = self._board.entry(turn)
-            self._board.record(turn, entry)
-            if entry.state in ("complete", "incomplete"):
+            self._running.pop(number).worker.stop()
+            if worker.returncode:
+                reason = f"Its worker {how_it_ended(worker.returncode)}. To try again, resume the sweep."
+                self._progress.folder.set_failure(turn.key, turn.repeat, reason)
+            if (state := self._progress.record(turn).state) in ("complete", "incomplete"):
                 continue
-            if entry.state != "failed" and (later := schedule.again(turn, shift.given, shift.left, used)):
+            if state != "failed" and (later := schedule.again(turn, each.given, each.left, used)):
                 self._waiting.append(later)
             elif turn.repeat == 1:
-                self._waiting = [each for each in self._waiting if each.key != turn.key]
+                self._waiting = [other for other in self._waiting if other.key != turn.key]
 
-    def _dismiss(self) -> None:
-        """A second Ctrl-C ends the wait. The workers then finish saving by themselves."""
-        for shift in self._shifts.values():
-            shift.worker.dismiss()
+    def _stop_all(self) -> None:
+        """Waits for the workers to save their runs. After a second Ctrl-C they finish that alone."""
+        for each in self._running.values():
+            each.worker.stop()
         deadline = time.monotonic() + _GRACE
-        for shift in self._shifts.values():
-            while shift.worker.process.poll() is None and time.monotonic() < deadline:
-                time.sleep(0.02)
-            shift.worker.process.kill()
+        for each in self._running.values():
+            with suppress(TimeoutExpired):
+                each.worker.wait(deadline - time.monotonic())
+            each.worker.kill()

@@ -1,4 +1,4 @@
-"""Which run goes next, and with how much of the budget. No file, clock or process is touched here."""
+"""Decides which run goes next, and how much of the budget it gets. These are pure functions."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -16,25 +16,25 @@ class Turn:
 
     key: str
     repeat: int
-    before: int = 0  # turns that it has had in this sitting
-    seconds: float = math.inf  # what its model's own budget has left for it
-    failed: bool = False  # in an earlier sitting; it gets one more try, since its cause may have been mended
+    before: int = 0  # the turns that it has had since the command started
+    seconds: float = math.inf  # what is left of its model's own budget
+    failed: bool = False  # under an earlier command; it gets one more try, since the cause may be fixed
 
     @property
     def rank(self) -> tuple[int, int, bool, int]:
-        """First results come first, with two turns each. One that needs more must not keep others from repeats."""
+        """The sort key. First repeats go first, for two turns each, so that a slow one cannot block other repeats."""
         return (0 if self.repeat == 1 and self.before < 2 else 1), self.before, self.failed, self.repeat
 
 
 def next_turn(waiting: Sequence[Turn], running: Collection[Turn]) -> Turn | None:
-    """Repeats wait for their model's first run, whose failure would spare them."""
+    """The run to start next. Repeats wait for their model's first run, since they are left out if it fails."""
     unsettled = {turn.key for turn in (*waiting, *running) if turn.repeat == 1}
     ready = (turn for turn in waiting if turn.repeat == 1 or turn.key not in unsettled)
     return min(ready, key=lambda turn: turn.rank, default=None)
 
 
 def share(turn: Turn, everyone: Collection[Turn], workers: int, left: float, budget: float) -> float:
-    """An equal part, for each model with work to do, of the seconds that are left. What one leaves, the others get."""
+    """The seconds for one turn: what is left, divided equally among the models that have work to do."""
     if turn.before >= _SHARED_TURNS:
         return left
     models = len({turn.key, *(each.key for each in everyone)})
@@ -42,7 +42,7 @@ def share(turn: Turn, everyone: Collection[Turn], workers: int, left: float, bud
 
 
 def again(turn: Turn, given: float, left: float, used: float) -> Turn | None:
-    """A run that is unfinished after `used` of `given` seconds goes on later, if only its share held it back."""
+    """The next turn of an unfinished run, or None if the sweep's budget or its own is used up."""
     if given >= min(left, turn.seconds) or used >= turn.seconds:
         return None
     return replace(turn, before=turn.before + 1, seconds=turn.seconds - used)

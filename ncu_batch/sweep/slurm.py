@@ -1,6 +1,6 @@
-"""A sweep on a Slurm cluster: a job array with a task for each run.
+"""Runs a sweep on a Slurm cluster, as a job array with a task for each run.
 
-A task needs nothing but the sweep's folder, so it resumes when it is requeued and goes on when we are gone. Progress
+A task needs nothing but the sweep's folder, so it resumes when it is requeued and outlives the command. Progress
 is read from the run folders and squeue, since submitit knows a job's state only where the cluster keeps accounts.
 """
 
@@ -20,19 +20,20 @@ from typing import Any
 from ncu_batch.execution.session import RunOptions
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.process.command import call
+from ncu_batch.report.sweep.models import SweepRun
 from ncu_batch.store.folder import RunFolder
 from ncu_batch.sweep import config
 from ncu_batch.sweep.definition import Case, Slurm
-from ncu_batch.sweep.entries import Entry, entry_of
 from ncu_batch.sweep.folder import SweepFolder
-from ncu_batch.sweep.progress import Board
+from ncu_batch.sweep.loading import read_run
+from ncu_batch.sweep.progress import Progress
 from ncu_batch.sweep.schedule import Turn
 from ncu_batch.sweep.worker import measure
 
 _LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize
-_FRUITLESS_TASKS = 2  # in a row, after which a run is given up
-_SILENCE = 900.0  # of squeue, after which we stop following
-_SET_UP = 20.0  # of a task's time limit, which may pass before our clock starts
+_FRUITLESS_TASKS = 2  # a run is given up after so many tasks in a row that measured nothing
+_SILENCE = 900.0  # seconds without an answer from squeue, after which we stop following
+_SET_UP = 20.0  # seconds of a task's time limit that may pass before our clock starts
 
 
 def check_cluster() -> None:
@@ -45,7 +46,7 @@ def check_cluster() -> None:
 
 
 def queued(tasks: Collection[str]) -> set[str] | None:
-    """Those of these tasks that wait or run; None if Slurm does not answer."""
+    """Returns those of the tasks that wait or run, or None if Slurm does not answer."""
     if not tasks:
         return set()
     # By user, since squeue fails on a job that it has forgotten.
@@ -54,11 +55,11 @@ def queued(tasks: Collection[str]) -> set[str] | None:
 
 
 def task(path: str, key: str, repeat: int) -> None:
-    """Runs on a node. These three arguments are all that submitit pickles."""
+    """Measures one run on a node. These three arguments are all that submitit pickles."""
     began, folder = time.monotonic(), SweepFolder(Path(path))
     sweep = folder.read()
     case = next((case for case in sweep.cases if case.key == key), None)
-    if case is None or (repeat > 1 and entry_of(folder, case, 1).state == "failed" and not _is_retried(folder, key)):
+    if case is None or (repeat > 1 and read_run(folder, case, 1).state == "failed" and not _is_retried(folder, key)):
         return
     try:
         env = config.load(Path(sweep.source or ""))[1][key] if case.env else {}
@@ -67,34 +68,34 @@ def task(path: str, key: str, repeat: int) -> None:
         folder.set_failure(key, repeat, f"{reason} Run the sweep again, from a file that the nodes can read.")
         return
     budget = min(_task_seconds(sweep.slurm), case.budget or math.inf)
-    sitting = RunOptions({**os.environ, **env}, budget if budget < math.inf else None, quiet=True, began=began)
+    options = RunOptions({**os.environ, **env}, budget if budget < math.inf else None, began=began)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # submitit ignores it, and a requeue sends no other
     with suppress(KeyboardInterrupt):
-        measure(folder, case, repeat, sitting)
+        measure(folder, case, repeat, options)
         return
     # At once, or submitit would store a result that the requeued task then collides with.
     os._exit(128 + signal.SIGTERM)
 
 
 def _is_retried(folder: SweepFolder, key: str) -> bool:
-    """Whether the first run's failure is an old one, whose new task has yet to end."""
+    """True if a task is queued for the first repeat, so that its stored failure is an old one."""
     return bool(queued([task for task, run in folder.tasks().items() if run == (key, 1)]))
 
 
 def _task_seconds(slurm: Slurm) -> float:
-    """A task stops by itself before the limit, since Slurm may leave it only seconds to save."""
+    """How long a task may measure. It stops before Slurm's limit, since Slurm may leave it only seconds to save."""
     return math.inf if slurm.time is None else min(slurm.time, 60 * math.ceil(slurm.time / 60) - _SET_UP)
 
 
 class Cluster:
-    def __init__(self, board: Board, deadline: float) -> None:
-        self._board, self._folder, self._deadline = board, board.folder, deadline
+    def __init__(self, progress: Progress, deadline: float) -> None:
+        self._progress, self._folder, self._deadline = progress, progress.folder, deadline
         self._tasks: dict[str, Turn] = {}
         self._gained: dict[Turn, int] = {}
         self._fruitless: Counter[Turn] = Counter()
 
     def work(self, turns: list[Turn], interrupt: threading.Event) -> None:
-        """Tasks of an earlier sitting that are still queued are followed, not submitted twice."""
+        """Submits the runs and follows them. Tasks that are still queued are not submitted again."""
         earlier, by_run = self._folder.tasks(), {(turn.key, turn.repeat): turn for turn in turns}
         if (alive := queued(earlier)) is None:
             raise Error("squeue does not answer, so this sweep's earlier tasks may still be queued. Try again later.")
@@ -112,7 +113,7 @@ class Cluster:
     def _follow(self, interrupt: threading.Event) -> None:
         began = answered = time.monotonic()
         while self._tasks and time.monotonic() < self._deadline:
-            # Ever less often, to spare the cluster's controller.
+            # Ask less often as time passes, to spare the cluster's controller.
             pause = min(max((time.monotonic() - began) / 30, 1), 30, self._deadline - time.monotonic())
             if interrupt.wait(pause):
                 return
@@ -125,14 +126,16 @@ class Cluster:
             if ended:
                 self._submit([turn for task, turn in ended.items() if self._needs_another(task, turn)])
             runs = {turn: RunFolder(self._folder.run(turn.key, turn.repeat)) for turn in self._tasks.values()}
-            self._board.draw([turn for turn, run in runs.items() if run.progress.exists()])
+            self._progress.draw([turn for turn, run in runs.items() if run.progress.exists()])
 
     def _needs_another(self, task: str, turn: Turn) -> bool:
-        entry, case = self._board.entry(turn), self._board.cases[turn.key]
-        if entry.state == "waiting" and entry_of(self._folder, case, 1).state == "failed":
+        """True if the run of a task that has ended should be submitted again."""
+        case = self._progress.cases[turn.key]
+        run = read_run(self._folder, case, turn.repeat)
+        if run.state == "waiting" and read_run(self._folder, case, 1).state == "failed":
             return False
-        if entry.state in ("waiting", "unfinished", "running") and not self._had_its_time(case, entry):
-            gained, self._gained[turn] = self._gained.get(turn, 0), _gain(entry)
+        if run.state in ("waiting", "unfinished", "running") and not self._used_own_budget(case, run):
+            gained, self._gained[turn] = self._gained.get(turn, 0), _gain(run)
             self._fruitless[turn] = 0 if self._gained[turn] > gained else self._fruitless[turn] + 1
             if self._fruitless[turn] < _FRUITLESS_TASKS:
                 return True
@@ -141,25 +144,24 @@ class Cluster:
                 f"See {self._folder.slurm / task}_0_log.err; if they ran out of time, raise `time` under `slurm`."
             )
             self._folder.set_failure(turn.key, turn.repeat, reason)
-            entry = self._board.entry(turn)
-        self._board.record(turn, entry)
+        self._progress.record(turn)
         return False
 
-    def _had_its_time(self, case: Case, entry: Entry) -> bool:
-        """Whether it was the model's own budget that ended the task."""
-        last = entry.run.attempts[-1].outcome if entry.run and entry.run.attempts else None
+    def _used_own_budget(self, case: Case, run: SweepRun) -> bool:
+        """True if the model's own budget ended the task."""
+        last = run.stored.attempts[-1].outcome if run.stored and run.stored.attempts else None
         by_signal = last is None or (last.end == "interrupted" and "budget" not in last.detail)
-        return case.budget is not None and case.budget <= _task_seconds(self._board.sweep.slurm) and not by_signal
+        return case.budget is not None and case.budget <= _task_seconds(self._progress.sweep.slurm) and not by_signal
 
     def _submit(self, turns: list[Turn]) -> None:
-        """Slurm starts an array's tasks in order, so first results come before repeats."""
+        """Submits job arrays. Slurm starts an array's tasks in order, so first results come before repeats."""
         import submitit
 
         ordered, path = sorted(turns, key=lambda turn: turn.rank), str(self._folder.path.absolute())
         for start in range(0, len(ordered), _LARGEST_ARRAY):
             part = ordered[start : start + _LARGEST_ARRAY]
             executor = submitit.SlurmExecutor(self._folder.slurm.absolute())
-            executor.update_parameters(**_parameters(self._board.sweep.slurm))
+            executor.update_parameters(**_parameters(self._progress.sweep.slurm))
             try:
                 jobs = executor.map_array(task, [path] * len(part), [t.key for t in part], [t.repeat for t in part])
             except (submitit.core.utils.FailedJobError, subprocess.SubprocessError) as error:
@@ -167,7 +169,7 @@ class Cluster:
                 raise Error(f"Slurm refused the job ({said}). Check `slurm` in the sweep file.") from None
             self._tasks |= {job.job_id: turn for job, turn in zip(jobs, part, strict=True)}
             self._save()
-            self._board.say(f"submitted Slurm job {jobs[0].job_id.partition('_')[0]}, for {len(part):,} of the runs")
+            self._progress.say(f"submitted Slurm job {jobs[0].job_id.partition('_')[0]}, for {len(part):,} of the runs")
         self._save()
 
     def _save(self) -> None:
@@ -187,12 +189,12 @@ def _parameters(slurm: Slurm) -> dict[str, Any]:
     }
 
 
-def _gain(entry: Entry) -> int:
-    """A number that grows whenever a run gets further."""
-    if not (entry.run and entry.run.inventory):
+def _gain(run: SweepRun) -> int:
+    """Returns a number that grows whenever the run gets further."""
+    if not (run.stored and run.stored.inventory):
         return 0
-    covered = sum(total.measured + total.proven_zero for total in entry.run.totals.values())
-    return covered + sum(attempt.outcome.end != "interrupted" for attempt in entry.run.attempts)
+    covered = sum(total.measured + total.proven_zero for total in run.stored.totals.values())
+    return covered + sum(attempt.outcome.end != "interrupted" for attempt in run.stored.attempts)
 
 
 def _cancel(tasks: Collection[str]) -> None:

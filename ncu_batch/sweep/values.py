@@ -1,15 +1,16 @@
-"""What the text of each kind of value in a sweep file means."""
+"""Parses each kind of value in a sweep file."""
 
 import math
 import re
 import shlex
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import TypeVar
 
 from ncu_batch.metrics.formulas import NAMED
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.request import parse_seconds
-from ncu_batch.sweep.document import Mistake, Value, suggestion
+from ncu_batch.sweep.document import LineError, Value, suggestion
 
 T = TypeVar("T")
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -42,16 +43,16 @@ def fill(text: str, parameters: Mapping[str, str]) -> str:
 
 
 def read(value: Value, key: str, parse: Callable[[str], T], parameters: Mapping[str, str] | None = None) -> T:
-    """With `parameters`, placeholders are filled in first."""
+    """Parses a value, and adds its line to an error. With `parameters`, placeholders are filled in first."""
     text = value.text(f"`{key}`")
     try:
         return parse(text if parameters is None else fill(text, parameters))
     except BadInput as error:
-        raise Mistake(value.line, f"{key}: {without_flags(str(error))}") from None
+        raise LineError(value.line, f"{key}: {without_flags(str(error))}") from None
 
 
 def without_flags(message: str) -> str:
-    """A message about `--max-starts`, as one about `max_starts`."""
+    """Rewrites the flags in a message as keys: `--max-starts` becomes `max_starts`."""
     return re.sub(r"(?<![\w'-])--([a-z][a-z-]*)", lambda match: match[1].replace("-", "_"), message)
 
 
@@ -62,7 +63,7 @@ def whole(text: str, least: int = 1) -> int:
 
 
 def product(text: str) -> int:
-    """Such as `8 * 512`, so that tokens can follow the batch size."""
+    """Parses a product such as `8 * 512`, so that tokens can follow the batch size."""
     factors = text.split("*")
     if len(factors) > 8:
         raise BadInput("this has more than 8 factors. Multiply some of them out.")
@@ -92,9 +93,21 @@ def pattern(text: str) -> str:
     return text
 
 
-def metrics(text: str) -> list[str]:
-    """ncu's own names, which all hold `__`, can only be checked against a GPU."""
-    return [name if "__" in name else one_of(NAMED)(name) for name in map(str.strip, text.split(","))]
+def metrics(value: Value) -> tuple[str, ...]:
+    """Parses metric names. ncu's own names, which all hold `__`, are checked later against ncu."""
+
+    def names(text: str) -> list[str]:
+        return [name if "__" in name else one_of(NAMED)(name) for name in map(str.strip, text.split(","))]
+
+    if not value.items():
+        raise LineError(value.line, "`metrics` is empty. Name one, or leave the key out for tensor_flops.")
+    return tuple(dict.fromkeys(name for item in value.items() for name in read(item, "metrics", names)))
+
+
+def one_line(text: str) -> str:
+    if not text.isprintable():
+        raise BadInput("this must be one line. Remove the line break.")
+    return text
 
 
 def slurm_time(text: str) -> float:
@@ -106,34 +119,27 @@ def slurm_time(text: str) -> float:
 
 
 def number_or_text(text: str) -> int | float | str:
-    """A number only where it prints as it was typed: `3.10` and `007` stay text."""
+    """Returns a number only if it prints as it was typed: `3.10` and `007` stay text."""
     if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
         return int(text)
     return float(text) if re.fullmatch(r"-?[0-9]+\.[0-9]+", text) and repr(float(text)) == text else text
 
 
 def command_words(value: Value) -> list[Value]:
-    """A line is split before its placeholders are filled, so a value is always exactly one argument."""
+    """Splits a command. Placeholders are filled in afterwards, so a value is always exactly one argument."""
     if isinstance(value.content, list):
         words = value.content
     else:
         line = value.text("`command`").replace("\\\n", " ")
         try:
-            texts, quoted = shlex.split(line), shlex.split(line, posix=False)
+            words = [Value(value.line, text) for text in shlex.split(line)]
         except ValueError:
-            texts, quoted = _split_or_explain(value, line), []
-        if shell := next(filter(_SHELL_WORD.fullmatch, quoted), None):
-            raise Mistake(value.line, f"`{shell}` needs a shell, and commands get none. Put the line in a script.")
-        words = [Value(value.line, text) for text in texts]
+            raise LineError(value.line, "`command` has an open quote. Close it, or write a list of words.") from None
+        with suppress(ValueError):  # this way of splitting keeps the quotes, but fails on some escapes
+            if shell := next(filter(_SHELL_WORD.fullmatch, shlex.split(line, posix=False)), None):
+                raise LineError(value.line, f"`{shell}` needs a shell, and commands get none. Put it in a script.")
     if not words or not words[0].text("`command`"):
-        raise Mistake(value.line, "`command` is empty. Write it as in: command: python model.py")
+        raise LineError(value.line, "`command` is empty. Write it as in: command: python model.py")
     if re.match(rf"{NAME}=", words[0].text("`command`")):
-        raise Mistake(value.line, "the command begins with a variable, which needs a shell. Put it under `env`.")
+        raise LineError(value.line, "the command begins with a variable, which needs a shell. Put it under `env`.")
     return words
-
-
-def _split_or_explain(value: Value, line: str) -> list[str]:
-    try:
-        return shlex.split(line)
-    except ValueError:
-        raise Mistake(value.line, "`command` has an open quote. Close it, or write a list of words.") from None

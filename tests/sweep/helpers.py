@@ -14,8 +14,14 @@ def write(machine, models, name="sweep.yaml", **settings):
     return name
 
 
-def entries(machine, out="out"):
-    return open_sweep(machine.folder / out)
+def runs_by_name(machine, out="out"):
+    """The runs, by name and repeat."""
+    models = open_sweep(machine.folder / out)
+    return {(model.name, repeat): run for model in models for repeat, run in enumerate(model.repeats, 1)}
+
+
+def runs(machine, out="out"):
+    return list(runs_by_name(machine, out).values())
 
 
 def outcome(machine, out="out"):

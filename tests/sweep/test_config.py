@@ -10,10 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ncu_batch.model.errors import BadInput
+from ncu_batch.sweep import open_sweep
 from ncu_batch.sweep.config import interpret, load
-from ncu_batch.sweep.document import Mistake, parse_document
-from ncu_batch.sweep.entries import entries_of
-from ncu_batch.sweep.folder import SweepFolder
+from ncu_batch.sweep.document import LineError, parse_document
 
 ONE = "models:\n  - name: a\n    command: python a.py\n"
 
@@ -162,8 +161,8 @@ def test_keys_change_with_what_can_alter_a_total_and_with_nothing_else(cases):
 
 def test_samples_and_tokens_cover_every_step_of_the_window(read, tmp_path):
     sweep, _ = read(ONE + "steps: 3:6\nsamples: 8\ntokens: 8 * 10")
-    (entry,) = entries_of(SweepFolder(tmp_path), sweep)
-    assert (entry.state, entry.samples, entry.tokens) == ("waiting", 24, 240)
+    (run,) = open_sweep(tmp_path, sweep)[0].repeats
+    assert (run.state, run.sizes) == ("waiting", {"sample": 24, "token": 240})
 
 
 def test_names_in_any_script(cases):
@@ -191,5 +190,5 @@ def test_a_damaged_file_is_read_or_refused(data):
     text = (ROOT / "configs" / data.draw(st.sampled_from(["matrix.yaml", "slurm.yaml"]))).read_text()
     start = data.draw(st.integers(0, len(text)))
     text = text[:start] + data.draw(st.text("{}[]:,-&*!|>'\"\\ \n\t0a", max_size=4)) + text[start + 3 :]
-    with suppress(Mistake):
+    with suppress(LineError):
         assert interpret(parse_document(text), Path("/s.yaml"))[0].cases

@@ -3,18 +3,19 @@
 import json
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 from harness import wait_until
 
-from sweep.helpers import LADDER, attempts, entries, files_holding, gated, outcome, write
+from sweep.helpers import LADDER, attempts, files_holding, gated, outcome, runs, runs_by_name, write
 
 
 def test_dry_run_lists_first_results_first_and_writes_nothing(standin):
     file = write(standin, {"a": "run --b {b}"}, matrix={"b": [1, 2]}, repeats=2)
-    runs = standin.json("sweep", file, "--dry-run")["runs"]
-    assert [(run["name"], run["repeat"]) for run in runs] == [("a b=1", 1), ("a b=2", 1), ("a b=1", 2), ("a b=2", 2)]
+    found = standin.json("sweep", file, "--dry-run")["runs"]
+    assert [(run["name"], run["repeat"]) for run in found] == [("a b=1", 1), ("a b=2", 1), ("a b=1", 2), ("a b=2", 2)]
     assert "run --b 2" in standin.cli("sweep", file, "--dry-run").stdout
     assert [path.name for path in standin.folder.iterdir()] == [file]
 
@@ -34,13 +35,13 @@ def test_failures_stop_nobody_and_first_results_precede_repeats(standin):
     models = {"absent": ["no-such-program"], "a": ladder, "crash": [sys.executable, "-c", "1/0"], "b": ladder}
     said = standin.cli("sweep", write(standin, models, repeats=2), "-o", "out", status=1).stderr
     assert "absent will fail" in said
-    found = {(entry.name, entry.repeat): entry for entry in entries(standin)}
+    found = runs_by_name(standin)
     assert "no program 'no-such-program'" in found["absent", 1].reason
     assert "ZeroDivisionError" in found["crash", 1].reason
-    assert found["crash", 2].state == "failed" and not found["crash", 2].path.exists()
+    assert found["crash", 2].state == "failed" and not Path(found["crash", 2].label).exists()
     good = [found[run] for run in (("a", 1), ("b", 1), ("a", 2), ("b", 2))]
-    assert [(entry.run.totals["tensor_flops"].value, entry.samples) for entry in good] == [(LADDER, 4)] * 4
-    assert good == sorted(good, key=lambda entry: (entry.path / "run.json").stat().st_mtime_ns)
+    assert [(run.total("tensor_flops").value, run.sizes["sample"]) for run in good] == [(LADDER, 4)] * 4
+    assert good == sorted(good, key=lambda run: Path(run.label, "run.json").stat().st_mtime_ns)
 
 
 def test_only_what_is_left_is_done_and_a_changed_model_starts_over(standin):
@@ -51,10 +52,10 @@ def test_only_what_is_left_is_done_and_a_changed_model_starts_over(standin):
     standin.cli("sweep", "sweep.yaml")
     assert attempts(standin, out) == before
 
-    old = {entry.name: entry.path for entry in entries(standin, out)}
+    old = {name: Path(run.label) for (name, _), run in runs_by_name(standin, out).items()}
     write(standin, {"new": ladder, "b": standin.workload("same_grid"), "a": ladder})
     assert "b has changed" in standin.cli("resume", out).stderr
-    now = {entry.name: entry.path for entry in entries(standin, out)}
+    now = {name: Path(run.label) for (name, _), run in runs_by_name(standin, out).items()}
     assert now["a"] == old["a"] and now["b"] != old["b"]
     assert {path for path in attempts(standin, out) if old["a"] in path.parents or old["b"] in path.parents} == {
         *before
@@ -95,7 +96,7 @@ def test_a_killed_worker_fails_only_its_own_run(standin):
         (worker,) = psutil.Process(sweep.pid).children()
         worker.kill()
         sweep.communicate()
-    a, b = entries(standin)
+    a, b = runs(standin)
     assert (a.state, b.state) == ("failed", "complete") and "signal 9" in a.reason
     (standin.folder / "gate.open").touch()
     standin.cli("resume", "out")
@@ -137,7 +138,7 @@ def test_an_old_ncu_gets_one_worker(standin):
 def test_a_damaged_folder_hides_no_other_run_and_is_mended(standin):
     ladder = standin.workload("ladder")
     standin.cli("sweep", write(standin, {"a": ladder, "b": ladder}), "-o", "out")
-    job = entries(standin)[0].path / "run.json"
+    job = Path(runs(standin)[0].label, "run.json")
     whole, before = job.read_bytes(), attempts(standin)
     job.write_bytes(whole[:20])
     assert [run[2] for run in outcome(standin)] == ["failed", "complete"]
@@ -162,7 +163,7 @@ def test_the_budget_of_the_command_line_ends_the_sweep(standin):
 def test_repeats_share_no_measurement(standin):
     standin.cli("run", "--repeat", 2, "-o", "out", "--", *standin.workload("ladder"))
     assert [run[1:] for run in outcome(standin)] == [(1, "complete", LADDER), (2, "complete", LADDER)]
-    first, second = (entry.run.attempts for entry in entries(standin))
+    first, second = (run.stored.attempts for run in runs(standin))
     assert [attempt.plan.purpose for attempt in first] == [attempt.plan.purpose for attempt in second]
     before = attempts(standin)
     standin.cli("resume", "out")

@@ -13,7 +13,7 @@ import yaml
 from harness import wait_until
 
 from ncu_batch.sweep import is_sweep
-from sweep.helpers import attempts, entries, outcome, write
+from sweep.helpers import attempts, outcome, runs, write
 
 PRODUCT = 8192
 EXTRA_MATMUL = """
@@ -46,7 +46,7 @@ def test_a_sweep_that_is_killed_half_way_ends_with_the_right_status_for_each(mac
     file = write(machine, {"handshake": hangs, "crash": [sys.executable, "-c", "1/0"], **good})
     with machine.start("sweep", file, "-o", out, "--quiet") as sweep:
         wait_until(lambda: is_sweep(out))
-        victim = entries(machine, out)[2 + (len(good) - 1) // 2].path
+        victim = Path(runs(machine, out)[2 + (len(good) - 1) // 2].label)
         # Just as ncu is started, so that the kill wastes next to no GPU time.
         wait_until(lambda: (victim / "attempts" / "002" / "plan.json").exists() or sweep.poll() is not None, 900)
         sweep.kill()
@@ -61,16 +61,16 @@ def test_a_sweep_that_is_killed_half_way_ends_with_the_right_status_for_each(mac
     for name, _, _, value in ended[2:]:
         assert value == PRODUCT * sum(range(int(name[-1]) + 1)) if name.startswith("steady") else value > 10**9
     assert before.items() <= attempts(machine, out).items()
-    for entry in entries(machine, out)[2:]:
-        assert [attempt.plan.purpose for attempt in entry.run.attempts].count("inventory") == 1
+    for run in runs(machine, out)[2:]:
+        assert [attempt.plan.purpose for attempt in run.stored.attempts].count("inventory") == 1
 
 
 def test_three_repeats_are_identical(machine):
     program = machine.workload("resnet50" if machine.real else "gemms")
     assert "identical" in machine.cli("run", "--repeat", 3, "-o", "out", "--", *program).stdout
-    runs = outcome(machine)
-    assert [run[1:] for run in runs] == [(repeat, "complete", runs[0][3]) for repeat in (1, 2, 3)]
-    assert runs[0][3] > 10**9
+    found = outcome(machine)
+    assert [run[1:] for run in found] == [(repeat, "complete", found[0][3]) for repeat in (1, 2, 3)]
+    assert found[0][3] > 10**9
 
 
 def test_compare_names_a_data_dependent_launch_and_accounts_for_it(machine):

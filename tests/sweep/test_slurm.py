@@ -12,7 +12,7 @@ import pytest
 from harness import wait_until
 
 from sweep.cluster import running, why_not
-from sweep.helpers import LADDER, entries, files_holding, gated, outcome, write
+from sweep.helpers import LADDER, files_holding, gated, outcome, runs, write
 
 SLURM = {"partition": "gpus", "time": "10m", "gres": "gpu:1"}
 
@@ -59,12 +59,12 @@ def test_a_requeued_task_resumes_and_the_totals_are_those_of_a_local_sweep(stand
         job = cluster.call("scontrol", "show", "job", task)
         assert "Partition=gpus" in job and "TimeLimit=00:10:00" in job and "gpu:1" in job
         cluster.call("scontrol", "requeue", task)
-        wait_until(lambda: entries(standin)[0].state == "unfinished")
+        wait_until(lambda: runs(standin)[0].state == "unfinished")
         (standin.folder / "gate.open").touch()
         said = sweep.communicate(timeout=600)[1]
     assert sweep.returncode == 1 and said.count("submitted Slurm job") == 1, said
     assert "Restarts=1" in cluster.call("scontrol", "show", "job", task)
-    attempts = entries(standin)[0].run.attempts
+    attempts = runs(standin)[0].stored.attempts
     assert [attempt.plan.purpose for attempt in attempts].count("inventory") == 1
     assert attempts[1].outcome.end == "interrupted"
     assert not files_holding(standin.folder / "out", secret)

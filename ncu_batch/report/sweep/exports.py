@@ -1,4 +1,4 @@
-"""A sweep for programs and spreadsheets."""
+"""A sweep as CSV rows and as JSON."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from ncu_batch.totals.breakdown import ANALYTIC
 
 
 def sweep_rows(models: Sequence[Model]) -> pd.DataFrame:
-    """For spreadsheets. Where `METRIC complete` is false, the metric's other cells are lower bounds."""
+    """A row for each model. Where `METRIC complete` is false, the metric's other cells are lower bounds."""
     metrics, sizes = sweep_metrics(models), sweep_sizes(models)
     parameters = dict.fromkeys(name for model in models for name in model.parameters)
     rows = []
@@ -22,9 +22,9 @@ def sweep_rows(models: Sequence[Model]) -> pd.DataFrame:
         row: dict[str, Any] = {"name": model.name, "model": model.model}
         row |= {f"parameter {name}": model.parameters.get(name) for name in parameters}
         row |= {"state": model.state, "repeats": len(model.repeats)}
-        row["repeats complete"] = sum(member.state == "complete" for member in model.repeats)
+        row["repeats complete"] = model.complete_repeats
         row["launches"] = shown.result.launches if shown.result else None
-        row |= {f"{what}s": model.size(what) for what in sizes}
+        row |= {f"{what}s": model.shown.sizes.get(what) for what in sizes}
         for name in metrics:
             total, agreed = shown.total(name), model.agreement(name)
             row |= {name: amount(total), f"{name} complete": shown.settled(name)}
@@ -54,9 +54,9 @@ def _model_json(model: Model) -> dict[str, Any]:
         "state": model.state,
         "reason": " ".join(model.troubles()) or None,
         "launches": shown["launches"],
-        "samples": model.size("sample"),
-        "tokens": model.size("token"),
+        "samples": model.shown.sizes.get("sample"),
+        "tokens": model.shown.sizes.get("token"),
         "totals": shown["totals"],
         ANALYTIC: analytic if model.analytic is not None else None,
-        "runs": [member_json(member) for member in model.repeats],
+        "runs": [member_json(run) for run in model.repeats],
     }

@@ -1,77 +1,98 @@
-"""What is said of one model, given its repeats."""
+"""The models of a sweep and their runs. Scheduling, `status`, reports and comparisons all read these records."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ncu_batch.comparison import Member, metrics_of
 from ncu_batch.comparison.verdicts import Agreement, agreement
-from ncu_batch.model.details import Details
 from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
 from ncu_batch.report.comparison.wording import shortfall
 from ncu_batch.totals.breakdown import analytic_total
 from ncu_batch.totals.table import Number, Total
 
+if TYPE_CHECKING:
+    from ncu_batch.runs import StoredRun
+
 _FROM_WORST = ("failed", "incomplete", "running", "unfinished", "waiting", "complete")
 
 
 @dataclass(frozen=True)
+class SweepRun(Member):
+    """One run of a sweep, begun or not. Its `label` is its folder."""
+
+    sizes: Mapping[str, int | None] = field(default_factory=dict)  # the `sample`s and `token`s in its window
+    stored: "StoredRun | None" = None
+
+    @property
+    def totals_so_far(self) -> Mapping[str, Total]:
+        """The totals, also those of a run that failed before it had a result."""
+        source = self.result or self.stored
+        return source.totals if source else {}
+
+    @property
+    def progress(self) -> dict[str, Any]:
+        return self.stored.progress if self.stored else {}
+
+
+@dataclass(frozen=True)
 class Model:
-    """A model at one point of the matrix, with its repeats."""
+    """A model with one value for each matrix parameter, and its repeats."""
 
     name: str
     model: str
-    repeats: tuple[Member, ...]
+    repeats: tuple[SweepRun, ...]
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    sizes: tuple[Mapping[str, int | None], ...] = ()  # for each repeat, the `sample`s and `token`s in its window
 
     @cached_property
     def chosen(self) -> int:
-        """The repeat that stands for the model: the first complete one, else the one that got furthest.
+        """The index of the repeat to show: the first complete one, else the one that got furthest.
 
         An average would be a count that no execution had.
         """
 
-        def merit(member: Member) -> tuple[bool, bool, bool, int]:
-            totals = member.result.totals if member.result else {}
-            whole = bool(totals) and all(map(member.settled, totals))
-            return whole, member.trusted, bool(totals), -sum(total.missing for total in totals.values())
+        def merit(run: SweepRun) -> tuple[bool, bool, bool, int]:
+            totals = run.result.totals if run.result else {}
+            whole = bool(totals) and all(map(run.settled, totals))
+            return whole, run.trusted, bool(totals), -sum(total.missing for total in totals.values())
 
         return max(range(len(self.repeats)), key=lambda place: merit(self.repeats[place]))
 
     @property
-    def shown(self) -> Member:
+    def shown(self) -> SweepRun:
         return self.repeats[self.chosen]
 
     @property
     def state(self) -> str:
-        return worst_state(member.state for member in self.repeats)
+        return worst_state(run.state for run in self.repeats)
+
+    @property
+    def complete_repeats(self) -> int:
+        return sum(run.state == "complete" for run in self.repeats)
 
     @cached_property
     def analytic(self) -> int | None:
         return analytic_total(self.shown.result) if self.shown.result else None
 
-    def size(self, what: str) -> int | None:
-        return self.sizes[self.chosen].get(what) if self.sizes else None
-
     def per(self, value: Number | None, what: str) -> Number | None:
-        if value is None or not (size := self.size(what)):
+        """The value for each `sample` or `token`."""
+        if value is None or not (size := self.shown.sizes.get(what)):
             return None
         return value / size if value % size else value // size
 
     def agreement(self, metric: str) -> Agreement | None:
-        """Of its repeats, if it has several."""
+        """How well the repeats agree. None if there is only one."""
         return agreement(self.repeats, metric) if len(self.repeats) > 1 and self.shown.total(metric) else None
 
     def troubles(self) -> Iterator[str]:
-        """What is missing and why, with repeats that share a reason together."""
+        """Says what is missing and why. Repeats with the same reason share a line."""
         reasons: dict[str, list[str]] = {}
-        for repeat, member in enumerate(self.repeats, 1):
-            if member.state != "complete":
-                reasons.setdefault(_trouble(member), []).append(str(repeat))
+        for repeat, run in enumerate(self.repeats, 1):
+            if run.state != "complete":
+                reasons.setdefault(_trouble(run), []).append(str(repeat))
         for reason, repeats in reasons.items():
-            which = f"Repeat{'s' * (len(repeats) > 1)} {', '.join(repeats)}: " if len(self.repeats) > 1 else ""
+            which = f"Repeat{'s' if repeats[1:] else ''} {', '.join(repeats)}: " if len(self.repeats) > 1 else ""
             yield which + reason
 
 
@@ -81,11 +102,11 @@ def worst_state(states: Iterable[str]) -> str:
     return "unfinished" if state == "waiting" and len(found) > 1 else state
 
 
-def _trouble(member: Member) -> str:
-    why = shortfall(member, metrics_of([member])) or f"It is {member.state}."
-    details = member.result.details if member.result else Details()
-    skipped = [group for group in (details.skipped or ()) if not group.in_range]
-    return why + (f" {skipped[0].name}: {skipped[0].reason}" if skipped and not member.reason else "")
+def _trouble(run: SweepRun) -> str:
+    why = shortfall(run, metrics_of([run])) or f"It is {run.state}."
+    skipped = run.result.details.skipped if run.result and not run.reason else None
+    first = next((kernel for kernel in skipped or () if not kernel.in_range), None)
+    return f"{why} {first.name}: {first.reason}" if first else why
 
 
 def coverage(total: Total | None) -> float | None:
@@ -104,4 +125,4 @@ def sweep_exit_code(models: Sequence[Model]) -> int:
 
 
 def sweep_sizes(models: Sequence[Model]) -> list[str]:
-    return [what for what in ("sample", "token") if any(model.size(what) for model in models)]
+    return [what for what in ("sample", "token") if any(model.shown.sizes.get(what) for model in models)]

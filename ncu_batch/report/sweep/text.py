@@ -13,7 +13,7 @@ from ncu_batch.totals.table import Number
 
 
 def sweep_text(models: Sequence[Model], as_markdown: bool = False) -> str:
-    """For the eye: the first metric in full, the others rounded."""
+    """The table for people: the first metric in full, the others rounded."""
     metrics, sizes = sweep_metrics(models), sweep_sizes(models)
     rows = [_readable(model, metrics, sizes) for model in models]
     table = pd.DataFrame(rows, dtype=object)
@@ -36,8 +36,8 @@ def _indented(texts: list[str]) -> list[str]:
 
 
 def _readable(model: Model, metrics: list[str], sizes: list[str]) -> dict[str, str]:
-    shown, done = model.shown, sum(member.state == "complete" for member in model.repeats)
-    row = {"model": model.name, "state": model.state + (f" {done}/{len(model.repeats)}" * (len(model.repeats) > 1))}
+    shown, done = model.shown, f" {model.complete_repeats}/{len(model.repeats)}" if len(model.repeats) > 1 else ""
+    row = {"model": model.name, "state": model.state + done}
     row["launches"] = number(shown.result.launches) if shown.result else "?"
 
     def cell(value: Number | None, name: str, whole: bool = False) -> str:
@@ -51,7 +51,8 @@ def _readable(model: Model, metrics: list[str], sizes: list[str]) -> dict[str, s
         total = shown.total(name)
         row[name] = cell(amount(total), name, whole=True)
         for what in sizes:
-            row[f"per {what}"] = cell(model.per(total.value if total else None, what), name) if model.size(what) else ""
+            each = model.per(total.value if total else None, what)
+            row[f"per {what}"] = cell(each, name) if shown.sizes.get(what) else ""
         share = coverage(total)
         # Rounded down, so that one missing launch in a million does not read as 100%.
         row["coverage"] = "" if share is None else f"{int(share * 1000) / 10:g}%"

@@ -13,7 +13,7 @@ from ncu_batch.comparison import Member, compare
 from ncu_batch.model.details import SkippedKernel
 from ncu_batch.report.html import comparison_page, run_page, sweep_page
 from ncu_batch.report.html.run import run_view
-from ncu_batch.report.sweep.models import Model
+from ncu_batch.report.sweep.models import Model, SweepRun
 
 EVIL = "</script><img src=x onerror=console.log(1)><!--&amp;"
 
@@ -34,7 +34,7 @@ def traffic(name="gemm", value=8000, **columns):
 
 def sweep(name="net"):
     def model(name, *runs):
-        return Model(name, name, runs, sizes=({"sample": 2},) * len(runs))
+        return Model(name, name, tuple(SweepRun(**vars(run), sizes={"sample": 2}) for run in runs))
 
     return [
         model(name, *(Member(name, traffic(name, value, module=name)) for value in (8000, 8805))),

@@ -1,20 +1,21 @@
 from compare.made import launch, result
-from ncu_batch.comparison import Member
+
 from ncu_batch.report.sweep.exports import sweep_json, sweep_rows
-from ncu_batch.report.sweep.models import Model, sweep_exit_code
+from ncu_batch.report.sweep.models import Model, SweepRun, sweep_exit_code
 from ncu_batch.report.sweep.text import sweep_text
 
 
 def run(*values):
     made = result([launch("gemm", value, analytic_flops=30) for value in values])
-    return Member("run", made, "incomplete" if None in values else "complete")
+    return SweepRun("run", made, "incomplete" if None in values else "complete", sizes={"sample": 4})
 
 
 def model(*repeats, name="net"):
-    return Model(name, name, repeats, {"batch": 4}, ({"sample": 4, "token": None},) * len(repeats))
+    return Model(name, name, repeats, {"batch": 4})
 
 
-FAILED, WAITING = Member("run", None, "failed", "It crashed."), Member("run", None, "waiting", "Not begun.")
+FAILED = SweepRun("run", None, "failed", "It crashed.", sizes={"sample": 4})
+WAITING = SweepRun("run", None, "waiting", "Not begun.")
 
 
 def test_a_row_has_the_first_complete_repeat_and_the_spread_of_the_complete_ones():
