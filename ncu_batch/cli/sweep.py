@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ncu_batch.cli import options
 from ncu_batch.cli.output import add_output_options
 from ncu_batch.model.errors import BadInput
-from ncu_batch.model.request import Request
+from ncu_batch.model.request import Request, parse_peak
 
 if TYPE_CHECKING:
     from ncu_batch.sweep.definition import Sweep
@@ -22,6 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("file", type=Path, metavar="FILE.yaml")
     add("-o", "--output", type=Path, metavar="DIR", help="the sweep's folder (default: results/FILE-sweep)")
     add("--dry-run", action="store_true", help="check the file and list the runs; needs no GPU")
+    add("--timed-steps", type=int, metavar="N", help="after each model's `steps`, time N more steps at full speed")
+    peak = "the card's FLOP/s for a number type, such as bf16=989e12; repeatable (default: its data sheet)"
+    add("--peak", dest="peaks", type=options.checked(parse_peak), action="append", metavar="TYPE=FLOPS", help=peak)
     options.add_quiet_option(parser)
     add_place_options(parser)
     options.add_recovery_options(parser)
@@ -53,8 +56,8 @@ def main(args: argparse.Namespace) -> int:
     from ncu_batch.sweep.config import load
     from ncu_batch.sweep.runner import folder_for, run_sweep
 
-    sweep, variables = load(args.file)
-    sweep = sweep.overridden(options.given(args, Request))
+    overrides = options.given(args, Request) | ({"peaks": dict(args.peaks)} if args.peaks else {})
+    sweep, variables = load(args.file, overrides)
     path = folder_for(sweep, args.output)
     if args.dry_run:
         _list_runs(sweep, path, args.format)

@@ -10,6 +10,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from ncu_batch import engines
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.request import CLOCK_CONTROLS, STRATEGIES, Request, Scope, parse_seconds, parse_steps
 from ncu_batch.model.words import printable
@@ -22,6 +23,8 @@ _SINGLE: dict[str, Callable[[str], Any]] = {
     "steps": parse_steps,
     "max_launches": values.whole,
     "strategy": values.one_of(STRATEGIES),
+    "engine": values.one_of(("auto", *engines.MODULES)),
+    "timed_steps": lambda text: values.whole(text, 0),
     "verify": values.switch,
     "deterministic": values.switch,
     "annotate": values.switch,
@@ -35,7 +38,7 @@ _SINGLE: dict[str, Callable[[str], Any]] = {
     "tokens": values.product,
 }
 _SEVERAL: dict[str, Callable[[str], str]] = {"nvtx": str, "kernel": values.pattern, "exclude": values.pattern}
-_SHARED = ("command", "folder", "env", "matrix", "metrics", "repeats", "before_each", *_SINGLE, *_SEVERAL)
+_SHARED = ("command", "folder", "env", "matrix", "metrics", "peak", "repeats", "before_each", *_SINGLE, *_SEVERAL)
 _MODEL_KEYS = ("name", "budget", *_SHARED)
 _FILE_KEYS = ("models", "budget", "slurm", *_SHARED)
 # A parameter that only `samples` or `tokens` used would divide one measurement by several numbers.
@@ -68,25 +71,28 @@ class _Model:
         self.repeats = _optional(settings, "repeats", values.whole) or 1
 
 
-def load(path: Path) -> tuple[Sweep, Variables]:
+def load(path: Path, overrides: Mapping[str, Any] | None = None) -> tuple[Sweep, Variables]:
+    """Reads a sweep file. `overrides` has the fields of a request that take the place of the file's."""
     try:
-        return interpret(read_document(path), Path(os.path.abspath(path)))
+        return interpret(read_document(path), Path(os.path.abspath(path)), overrides)
     except LineError as error:
         raise BadInput(f"{path}, line {error.line}: {error}") from None
 
 
-def interpret(document: Value, source: Path) -> tuple[Sweep, Variables]:
+def interpret(document: Value, source: Path, overrides: Mapping[str, Any] | None = None) -> tuple[Sweep, Variables]:
     top = document.mapping("A sweep file", _FILE_KEYS)
     cases: dict[str, Case] = {}
-    variables = {}
+    variables, overrides = {}, dict(overrides or {})
     for model in _models(document.line, top):
         for choice in itertools.product(*model.matrix.values()):
-            case, env = _case(model, dict(zip(model.matrix, choice, strict=True)), source.parent)
+            case, env = _case(model, dict(zip(model.matrix, choice, strict=True)), source.parent, overrides)
             if case.name in cases:
                 raise LineError(model.line, f"there is already a model named {case.name!r}. Give each its own name.")
             cases[case.name], variables[case.key] = case, env
     slurm = _slurm(top["slurm"]) if "slurm" in top else Slurm()
-    return Sweep(tuple(cases.values()), str(source), _optional(top, "budget", parse_seconds), slurm), variables
+    return Sweep(
+        tuple(cases.values()), str(source), _optional(top, "budget", parse_seconds), slurm, overrides
+    ), variables
 
 
 def _models(line: int, top: dict[str, Value]) -> list[_Model]:
@@ -150,7 +156,9 @@ def _check_used(settings: dict[str, Value], used: Collection[str]) -> None:
             raise LineError(value.line, f"`{name}` would change nothing. {advice}")
 
 
-def _case(model: _Model, parameters: Mapping[str, str], home: Path) -> tuple[Case, dict[str, str]]:
+def _case(
+    model: _Model, parameters: Mapping[str, str], home: Path, overrides: Mapping[str, Any]
+) -> tuple[Case, dict[str, str]]:
     settings = model.settings
     found = {key: read(settings[key], key, parse, parameters) for key, parse in _SINGLE.items() if key in settings}
     for key in _SEVERAL.keys() & settings.keys():
@@ -162,6 +170,8 @@ def _case(model: _Model, parameters: Mapping[str, str], home: Path) -> tuple[Cas
         if unfilled := values.placeholders(found["before_each"]) & parameters.keys():
             advice = f"Pass {{{min(unfilled)}}} through `env`, and use that variable."
             raise LineError(settings["before_each"].line, f"matrix values never go into a shell command. {advice}")
+    peaks = values.peaks(settings["peak"]) if "peak" in settings else {}
+    found |= {**overrides, "peaks": peaks | overrides.get("peaks", {})}
     folder = read(settings["folder"], "folder", os.path.expanduser, parameters) if "folder" in settings else "."
     try:
         request = Request(
@@ -170,9 +180,10 @@ def _case(model: _Model, parameters: Mapping[str, str], home: Path) -> tuple[Cas
             scope=Scope(**_fields(Scope, found)),
             **_fields(Request, found),
         )
-    except BadInput as error:  # all but the order of `steps` is checked by now
-        line = settings["steps"].line if "steps" in settings else model.line
-        raise LineError(line, values.without_flags(str(error))) from None
+    except BadInput as error:
+        message = values.without_flags(str(error))
+        key = message.split()[0]  # a request's message begins with the option at fault
+        raise LineError(settings[key].line if key in settings else model.line, message) from None
     env = {name: read(value, name, str, parameters) for name, value in model.env.items()}
     pairs = [f"{key}={text}" for key, text in parameters.items()]
     # The key has them sorted, so that reordering the matrix renames no folder.

@@ -3,16 +3,20 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from ncu_batch.model.request import Request
 
 MOST_RUNS = 10_000
-# The fields of a request that cannot alter a total. A run goes on when they change; any other change makes a new one.
-TUNABLE = ("retries", "fallback", "max_starts", "kernel_timeout", "attempt_timeout", "ncu", "nsys")
+# The fields of a request that cannot alter a total. A run is kept when they change. Any other change makes a new run.
+LIMITS = ("retries", "fallback", "max_starts", "kernel_timeout", "attempt_timeout", "ncu", "nsys", "engine")
+RATES = ("samples", "tokens", "peaks")  # only reports use these
+TUNABLE = (*LIMITS, *RATES)
 
 Variables = Mapping[str, Mapping[str, str]]  # each case's `env`, by its key; never stored
 
@@ -21,14 +25,14 @@ Variables = Mapping[str, Mapping[str, str]]  # each case's `env`, by its key; ne
 class Case:
     """A model, with one value for each of its matrix parameters."""
 
-    key: str  # the name of its folder: see `key_of`
+    key: Annotated[str, Meta(pattern=r"^[\w=-]+$")]  # the name of its folder: see `key_of`
     name: str
     model: str
     request: Request
     parameters: dict[str, Any] = field(default_factory=dict)
     env: tuple[str, ...] = ()  # names only
-    repeats: int = 1
-    samples: int | None = None  # in one step
+    repeats: Annotated[int, Meta(ge=1, le=MOST_RUNS)] = 1
+    samples: int | None = None  # in one step. An older sweep.json has these two only here, and not in `request`
     tokens: int | None = None
     budget: float | None = None  # seconds for each run, each time the sweep is started
 
@@ -43,19 +47,15 @@ class Slurm:
 
 @dataclass(frozen=True)
 class Sweep:
-    cases: tuple[Case, ...]
+    cases: Annotated[tuple[Case, ...], Meta(min_length=1)]
     source: str | None = None  # the sweep file, where `resume` finds the values of `env`
     budget: float | None = None
     slurm: Slurm = field(default_factory=Slurm)
-    overrides: dict[str, Any] = field(default_factory=dict)  # tunable fields from the command line
-
-    def overridden(self, overrides: Mapping[str, Any]) -> "Sweep":
-        cases = tuple(replace(case, request=replace(case.request, **overrides)) for case in self.cases)
-        return replace(self, cases=cases, overrides={**self.overrides, **overrides})
+    overrides: dict[str, Any] = field(default_factory=dict)  # fields of the requests that the command line set
 
 
-def tuning(request: Request) -> dict[str, Any]:
-    return {name: getattr(request, name) for name in TUNABLE}
+def picked(request: Request, names: Iterable[str]) -> dict[str, Any]:
+    return {name: getattr(request, name) for name in names}
 
 
 def key_of(name: str, request: Request, env: Mapping[str, str]) -> str:

@@ -5,8 +5,12 @@ import shlex
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import get_type_hints
+
+import msgspec
 
 from ncu_batch.model.errors import BadInput, Error
+from ncu_batch.model.request import Request
 from ncu_batch.store.files import read_json, write_json
 from ncu_batch.sweep.definition import Sweep
 
@@ -61,8 +65,11 @@ class SweepFolder:
         try:
             if (version := read_json(self._sweep, _Version).format) > FORMAT:
                 raise Error(f"{self.path} has format {version}, from a newer ncu-batch. Upgrade ncu-batch to open it.")
-            return read_json(self._sweep, Sweep)
-        except ValueError as error:
+            sweep = read_json(self._sweep, Sweep)
+            for name, value in sweep.overrides.items():
+                msgspec.convert(value, get_type_hints(Request)[name])
+            return sweep
+        except (ValueError, KeyError, BadInput) as error:
             raise Damaged(
                 f"{self._sweep} is damaged ({error}). Restore it from a copy, or run "
                 f"`ncu-batch sweep FILE -o {self.path}`, which finds the runs again."

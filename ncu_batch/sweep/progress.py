@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -14,7 +15,7 @@ from ncu_batch.report.sweep.models import SweepRun
 from ncu_batch.report.sweep.status import count_states, progress_text, state_text
 from ncu_batch.store.files import read_json
 from ncu_batch.store.folder import RunFolder
-from ncu_batch.sweep.definition import Sweep, tuning
+from ncu_batch.sweep.definition import LIMITS, Case, Sweep, picked
 from ncu_batch.sweep.folder import SweepFolder
 from ncu_batch.sweep.loading import read_run
 from ncu_batch.sweep.schedule import Turn
@@ -36,8 +37,7 @@ class Progress:
         for case in self.sweep.cases:
             for repeat in range(1, case.repeats + 1):
                 run = read_run(self.folder, case, repeat)
-                same_limits = run.stored is not None and tuning(run.stored.job.request) == tuning(case.request)
-                if run.state == "complete" or (run.state == "incomplete" and same_limits):
+                if run.state == "complete" or (run.state == "incomplete" and _same_limits(run, case)):
                     self._ended[case.key, repeat] = run.state
                 else:
                     turns.append(Turn(case.key, repeat, 0, case.budget or math.inf, run.state == "failed"))
@@ -81,3 +81,7 @@ class Progress:
         with suppress(OSError, ValueError):
             return progress_text(read_json(RunFolder(self.folder.run(turn.key, turn.repeat)).progress, dict[str, Any]))
         return ""
+
+
+def _same_limits(run: SweepRun, case: Case) -> bool:
+    return picked(RunFolder(Path(run.label)).job().request, LIMITS) == picked(case.request, LIMITS)

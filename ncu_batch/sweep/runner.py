@@ -7,7 +7,7 @@ import signal
 import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -65,17 +65,20 @@ def repeat(request: Request, times: int, output: Path | None, options: SweepOpti
     preflight.choose_engine(request, machine, os.environ)
     name = Path(next((word for word in request.command if word.endswith((".py", ".sh"))), request.command[0])).stem
     path = output or fresh_path(request.command)
-    run_sweep(Sweep((Case(key_of(name, request, {}), name, name, request, repeats=times),)), {}, path, options)
+    case = Case(key_of(name, request, {}), name, name, request, {}, (), times, request.samples, request.tokens)
+    run_sweep(Sweep((case,)), {}, path, options)
     return path
 
 
 def resume(path: Path, overrides: Mapping[str, Any], options: SweepOptions) -> None:
     """Resumes a sweep. Its file is read again, for the values of `env` and for models that were added."""
-    sweep = stored = SweepFolder(path).read()
-    variables: Variables = {}
+    stored = SweepFolder(path).read()
+    merged = {**stored.overrides, **overrides}
     if stored.source and os.path.exists(stored.source):
-        sweep, variables = config.load(Path(stored.source))
-    run_sweep(sweep.overridden({**stored.overrides, **overrides}), variables, path, options)
+        run_sweep(*config.load(Path(stored.source), merged), path, options)
+    else:
+        cases = tuple(replace(case, request=replace(case.request, **overrides)) for case in stored.cases)
+        run_sweep(replace(stored, cases=cases, overrides=merged), {}, path, options)
 
 
 def run_sweep(sweep: Sweep, variables: Variables, path: Path, options: SweepOptions) -> None:

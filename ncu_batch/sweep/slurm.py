@@ -62,7 +62,7 @@ def task(path: str, key: str, repeat: int) -> None:
     if case is None or (repeat > 1 and read_run(folder, case, 1).state == "failed" and not _is_retried(folder, key)):
         return
     try:
-        env = config.load(Path(sweep.source or ""))[1][key] if case.env else {}
+        env = config.load(Path(sweep.source or ""), sweep.overrides)[1][key] if case.env else {}
     except (BadInput, KeyError):
         reason = f"Its `env` is read from {sweep.source}, which has changed or is out of this node's reach."
         folder.set_failure(key, repeat, f"{reason} Run the sweep again, from a file that the nodes can read.")

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ncu_batch.metrics.formulas import NAMED
 from ncu_batch.model.errors import BadInput
-from ncu_batch.model.request import parse_seconds
+from ncu_batch.model.request import parse_peak, parse_seconds
 from ncu_batch.sweep.document import LineError, Value, suggestion
 
 T = TypeVar("T")
@@ -102,6 +102,14 @@ def metrics(value: Value) -> tuple[str, ...]:
     if not value.items():
         raise LineError(value.line, "`metrics` is empty. Name one, or leave the key out for tensor_flops.")
     return tuple(dict.fromkeys(name for item in value.items() for name in read(item, "metrics", names)))
+
+
+def peaks(value: Value) -> dict[str, float]:
+    """Parses `bf16=989e12`, a list of those, or a mapping such as `bf16: 989e12`."""
+    items = value.items()
+    if isinstance(value.content, dict):
+        items = [Value(peak.line, f"{kind}={peak.text('`peak`')}") for kind, peak in value.mapping("`peak`").items()]
+    return dict(read(item, "peak", parse_peak) for item in items)
 
 
 def one_line(text: str) -> str:

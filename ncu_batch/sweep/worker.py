@@ -15,7 +15,7 @@ from ncu_batch.execution.session import RunOptions
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.process.threads import ONE_THREAD
 from ncu_batch.store.folder import RunFolder
-from ncu_batch.sweep.definition import Case, tuning
+from ncu_batch.sweep.definition import TUNABLE, Case, picked
 from ncu_batch.sweep.folder import SweepFolder
 
 # It runs with `-I`, so that a model's files in the current folder cannot shadow what the worker imports.
@@ -28,7 +28,10 @@ def measure(folder: SweepFolder, case: Case, repeat: int, options: RunOptions) -
     begun = RunFolder(path).exists
     folder.set_failure(case.key, repeat, None)
     try:
-        loop.resume(path, options, tuning(case.request)) if begun else loop.begin(case.request, path, options)
+        if begun:
+            loop.resume(path, options, picked(case.request, TUNABLE))
+        else:
+            loop.begin(case.request, path, options)
     except (Error, OSError) as error:
         advice = f" To measure it afresh, remove {path}." if begun and isinstance(error, BadInput) else ""
         folder.set_failure(case.key, repeat, f"{error}{advice}")

@@ -108,6 +108,11 @@ HUGE += "".join(f"  p{n}: [1, 2, 3, 4]\n" for n in range(30))
         (ONE + "    samples:", 4, "has no value"),
         (ONE + "    steps: 5:3", 4, "holds no step"),
         (ONE + "    kernel: '('", 4, "not a regular expression"),
+        (ONE + "engine: nuc", 4, "Did you mean 'ncu'"),
+        (ONE + "timed_steps: 5", 4, "after the window of steps"),
+        (ONE + "steps: 1:2\npeak: bf16=989", 5, "no GPU's peak"),
+        (ONE + "peak: {b16: 1e12}", 4, "no number type"),
+        (ONE + "peak: 989e12", 4, "TYPE=FLOPS"),
         (ONE + "budget: 1:30", 4, "not a length of time"),
         (ONE + "slurm: {time: 90}", 4, "several units"),
         (ONE + "matrix: {batch: [1, 2]}\nsamples: '{batch}'", 4, "would change nothing"),
@@ -192,3 +197,19 @@ def test_a_damaged_file_is_read_or_refused(data):
     text = text[:start] + data.draw(st.text("{}[]:,-&*!|>'\"\\ \n\t0a", max_size=4)) + text[start + 3 :]
     with suppress(LineError):
         assert interpret(parse_document(text), Path("/s.yaml"))[0].cases
+
+
+@pytest.mark.parametrize("peak", ["[bf16=989e12, fp8=2e15]", "{bf16: 989e12, FP8: 2e15}"])
+def test_the_options_for_utilisation_reach_the_request(cases, peak):
+    (case,) = cases(ONE + f"engine: ncu\nsteps: 3:5\ntimed_steps: 7\nsamples: 8\ntokens: 8 * 10\npeak: {peak}")
+    request = case.request
+    assert (request.engine, request.timed_steps, request.samples, request.tokens) == ("ncu", 7, 8, 80)
+    assert request.peaks == {"bf16": 989e12, "fp8": 2e15}
+
+
+def test_flags_take_the_place_of_the_file_and_only_timed_steps_make_new_runs(cases, tmp_path):
+    (plain,) = cases(ONE + "steps: 3:5\npeak: [bf16=1e12, fp8=2e12]")
+    (case,) = load(tmp_path / "s.yaml", {"engine": "ncu", "peaks": {"bf16": 3e12}})[0].cases
+    assert (case.key, case.request.engine, case.request.peaks) == (plain.key, "ncu", {"bf16": 3e12, "fp8": 2e12})
+    (timed,) = load(tmp_path / "s.yaml", {"timed_steps": 4})[0].cases
+    assert plain.key != timed.key == cases(ONE + "steps: 3:5\ntimed_steps: 4")[0].key
