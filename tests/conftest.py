@@ -2,12 +2,17 @@ import contextlib
 import glob
 import os
 
+import hypothesis
 import psutil
 import pytest
 from harness import Machine
 from standin.install import install
 
 from ncu_batch.process.gpu import NoGpu, visible_gpus
+
+# A busy machine must not fail a test.
+hypothesis.settings.register_profile("patient", deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow])
+hypothesis.settings.load_profile("patient")
 
 
 def pytest_runtest_setup(item):

@@ -58,6 +58,8 @@ def build_inventory(
         limited=limited,
         cut_short=not limited and any(_lost_its_end(trace, pid, has_region) for pid in pids),
         seconds=trace.end / 1e9,
+        launches_before=int(keep[0]),
+        launches_after=len(everything) - len(keep) - int(keep[0]),
         jit=tuple(sorted(_may_be_jit(everything) & kernels)),
         contexts=len(window[["pid", "context"]].drop_duplicates()),
         marker_host=hosts[-1] if hosts else None,

@@ -45,6 +45,8 @@ class Outcome:
     cause: str = ""  # the engine's word for a kind of failure
     detail: str = ""
     pace: float | None = None  # seconds for each profiled launch
+    unprofiled_pace: float | None = None  # seconds for each launch between those
+    start_up: float | None = None  # seconds until the first launch was measured
 
     @property
     def whole(self) -> bool:

@@ -93,6 +93,8 @@ class ProgramInfo:
     limited: bool = False  # --max-launches ended the window
     cut_short: bool = False  # the end of a process's trace was lost
     seconds: float = 0.0  # how long the program ran
+    launches_before: int = 0  # outside the window, before its first launch
+    launches_after: int = 0  # outside the window, after its first launch
     jit: tuple[str, ...] = ()  # names that may stand for several kernels
     contexts: int = 1
     marker_host: str | None = None  # the Python process into which range markers can be injected, if there is one

@@ -93,7 +93,7 @@ def test_a_program_that_always_fails_under_ncu_is_started_a_bounded_number_of_ti
         f'[ -z "$NV_NSIGHT_INJECTION_PORT_RANGE_END" ] && exec {" ".join(standin.workload("ladder"))}',
     ]
     result = standin.run(command, "--retries", 0, "--no-fallback", status=3)
-    assert flops(result) == (None, 0, 0, 12) and result["starts"] == 5
+    assert flops(result) == (None, 0, 0, 12) and result["starts"] == 3
 
 
 def test_the_inventory_is_watched_too(standin):

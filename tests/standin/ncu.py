@@ -1,5 +1,6 @@
 """The stand-in for ncu. STANDIN_NCU holds JSON: `version`, `error` (a message to fail with), `pace` (seconds a
 launch), `truncate` (bytes to cut off a report that ends badly), `log` (a file that gets each command line),
+`waits_for_orphans`, `warning` (a text to print),
 `listing` ("fails" to print an error after the SASS, and exit 0) and
 `range_code` (false for a release that keeps no cubins with a range, "fails" for one that fails when asked to)."""
 
@@ -51,7 +52,8 @@ class Start:
         self.killed, self.code = False, options.import_sass != "off"
 
     def run(self):
-        status = serve(self.options.command, self.answer, {"NV_NSIGHT_INJECTION_PORT_RANGE_END": "63"}, self.tick)
+        variables = {"NV_NSIGHT_INJECTION_PORT_RANGE_END": "63"}
+        status = serve(self.options.command, self.answer, variables, self.tick, SETTINGS.get("waits_for_orphans"))
         if self.stuck:
             say(f'\n==ERROR== Failed to profile "{self.stuck["kernel"]}" in process {self.stuck["pid"]}')
             say("==PROF== Trying to shutdown target application")
@@ -123,6 +125,8 @@ class Start:
 
 def profile(options):
     say("==WARNING== Note: Running with unmodified GPU clocks. If not controlled otherwise, results may vary.")
+    if "warning" in SETTINGS:
+        say(f"==WARNING== {SETTINGS['warning']}")
     if "error" in SETTINGS:
         say(f"==ERROR== {SETTINGS['error']}")
         return 0 if "ERR_NVGPUCTRPERM" in SETTINGS["error"] else 1

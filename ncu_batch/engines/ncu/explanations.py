@@ -36,12 +36,12 @@ def history(measurements: Measurements) -> list[str]:
     outcomes = [attempt.outcome for attempt in measurements.attempts]
     notes = []
     listing = next(attempt.plan for attempt in measurements.attempts if attempt.inventory)
-    if any(outcome.cause == "labels" for outcome in outcomes) and not listing.annotate:
+    if any(outcome.cause == "labels" for outcome in outcomes) and not listing.annotate and listing.nvtx:
         notes.append(
             "The program failed with our PyTorch labels in it, so its launches have none. Totals are unaffected."
         )
     if not listing.nvtx:
-        notes.append("nsys could not read this program's NVTX calls, so its launches have no ranges or modules.")
+        notes.append("This program could not be traced with its NVTX calls, so its launches have no ranges or modules.")
     if measurements.zero and not measurements.drift:
         zero = measurements.selected & np.logical_and.reduce(list(measurements.zero.values()))
         calling = sum(measurements.proofs[proof].calls for proof in np.unique(measurements.proof[zero]))

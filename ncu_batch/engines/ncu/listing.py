@@ -110,9 +110,11 @@ def _judge(
     if not start.count:
         return replace(crashed, detail=f"nsys did not start the program. {_nsys_said(start)}"), None
     if start.exit_code != 0 and not stopped:
-        suspect_labels = plan.annotate and bool(told["torch"]) and start.exit_code != LAUNCH_FAILED
+        cause = (
+            "labels" if plan.annotate and told["torch"] else "traced" if plan.nvtx and not request.scope.nvtx else ""
+        )
         detail = f"The program {how_it_ended(start.exit_code)} under nsys, so nothing was measured.{start.log.ending()}"
-        return replace(crashed, cause="labels" if suspect_labels else "", detail=detail), None
+        return replace(crashed, cause="" if start.exit_code == LAUNCH_FAILED else cause, detail=detail), None
     try:
         trace = read_trace(sqlite)
     except BadInput:

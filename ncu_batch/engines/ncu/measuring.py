@@ -1,71 +1,33 @@
-"""An attempt under ncu, with a watchdog on its progress."""
+"""Runs one attempt under ncu."""
 
 from dataclasses import replace
 from pathlib import Path
+
+import psutil
 
 from ncu_batch.engines.ncu import ncu
 from ncu_batch.engines.ncu.find import Tool
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.messages import Messages
 from ncu_batch.engines.ncu.plan.cost import passes
-from ncu_batch.engines.ncu.plan.patience import Patience, patience
+from ncu_batch.engines.ncu.plan.patience import patience
 from ncu_batch.engines.ncu.proving import proving_meanwhile
 from ncu_batch.engines.ncu.readings import logged_messages, read_readings, with_contents
 from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan, live_report
 from ncu_batch.engines.ncu.setup import NO_PERMISSION
+from ncu_batch.engines.ncu.watchdog import Watchdog
 from ncu_batch.execution.session import Session
 from ncu_batch.execution.start import Poll, Start, Verdict, how_it_ended
 from ncu_batch.model.attempt import Outcome
 from ncu_batch.model.launch import ProgramInfo
 from ncu_batch.model.request import Request
 from ncu_batch.process import gpu
+from ncu_batch.process.process_list import kill_processes, read_processes
 from ncu_batch.store.folder import AttemptFolder
 
 _SECONDS_TO_SAVE_A_GIB = 1.0  # to host memory or disk, when the GPU has no room for a copy
-
-
-class _Watchdog:
-    def __init__(self, session: Session, plan: NcuPlan, allowance: Patience) -> None:
-        self.messages = Messages()
-        self._session, self._plan, self._patience = session, plan, allowance
-        self._seconds = self._silence = self._slowest = 0.0
-        self._extension: float | None = None
-        self._first: tuple[float, int] | None = None
-        self._latest = (0.0, 0)
-
-    def __call__(self, poll: Poll) -> Verdict | None:
-        messages = self.messages
-        signs, was_inside = messages.signs_of_life, messages.kernel is not None
-        messages.feed(poll.profiler_output)
-        self._seconds += poll.seconds
-        self._silence += poll.seconds
-        if messages.signs_of_life > signs:
-            self._slowest = max(self._slowest, self._silence) if was_inside else self._slowest
-            self._silence, self._extension = 0.0, None
-        if messages.done > self._latest[1]:
-            self._latest = self._seconds, messages.done
-            self._first = self._first or self._latest
-        self._session.console.advance(messages.done)
-
-        inside = messages.kernel is not None
-        allowed = self._patience.seconds(messages.done, inside, self._slowest)
-        if self._silence <= allowed:
-            return None
-        if self._extension is None:
-            copies = inside and not self._patience.fixed and self._replays()
-            self._extension = gpu.memory_in_use(self._session.machine.gpus) * _SECONDS_TO_SAVE_A_GIB if copies else 0.0
-        if self._silence <= allowed + self._extension:
-            return None
-        return "stalled", f"no progress for {self._silence:.0f} s"
-
-    def _replays(self) -> bool:
-        return self._plan.purpose == "capture" or passes(self._plan.counters) > 1
-
-    @property
-    def pace(self) -> float | None:
-        if not self._first or self._latest[1] - self._first[1] < 3:
-            return None
-        return (self._latest[0] - self._first[0]) / (self._latest[1] - self._first[1])
+_ORPHANS_GRACE = 2.0
+_KILLED = "The application returned an error code (9)."
 
 
 def ncu_command(profiler: Tool, request: Request, facts: ProgramInfo, plan: NcuPlan, report: Path) -> list[str]:
@@ -76,19 +38,36 @@ def ncu_command(profiler: Tool, request: Request, facts: ProgramInfo, plan: NcuP
 def run_under_ncu(
     session: Session, tool: Tool, folder: AttemptFolder, plan: NcuPlan, measurements: Measurements
 ) -> NcuAttempt:
-    """Whatever its end, it has every launch that ncu finished."""
-    inventory = measurements.inventory
-    settings = {}
+    """Returns the attempt, not yet sealed. Whatever its end, it has every launch that ncu finished."""
+    inventory, settings = measurements.inventory, {}
     if plan.replay == "range" and inventory.facts.window == "program":
         settings["markers"] = {"host": inventory.facts.marker_host, "device": int(inventory.device[0])}
-    watchdog = _Watchdog(session, plan, patience(measurements, plan))
+
+    def seconds_to_save_memory() -> float:
+        replays = plan.purpose == "capture" or passes(plan.counters) > 1
+        return gpu.memory_in_use(session.machine.gpus) * _SECONDS_TO_SAVE_A_GIB if replays else 0.0
+
+    watchdog, ended_orphans = Watchdog(patience(measurements, plan), seconds_to_save_memory), False
+
+    def watch(poll: Poll) -> Verdict | None:
+        nonlocal ended_orphans
+        stall = watchdog.stall(poll.seconds, poll.profiler_output, poll.program_output)
+        session.console.advance(watchdog.messages.done)
+        if watchdog.silence > _ORPHANS_GRACE and _work_is_over(start, watchdog.messages, plan, measurements):
+            ended_orphans |= _end_orphans(start)
+        return ("stalled", stall) if stall else None
+
     with Start(session, folder) as start:
         command = ncu_command(tool, session.job.request, inventory.facts, plan, live_report(folder))
         with proving_meanwhile(tool, plan, live_report(folder), start.scratch) as proofs:
-            verdict = start.run(plan, ncu.fit_command_line(command, start.scratch), settings, watchdog)
-        outcome = Outcome("finished", start.seconds, max(start.count, 1), start.exit_code, pace=watchdog.pace)
+            verdict = start.run(plan, ncu.fit_command_line(command, start.scratch), settings, watch)
+        paces = {"pace": watchdog.pace, "unprofiled_pace": watchdog.unprofiled_pace, "start_up": watchdog.start_up}
+        outcome = Outcome("finished", start.seconds, max(start.count, 1), start.exit_code)
+        outcome = replace(outcome, **paces)  # type: ignore[arg-type]
 
     messages = logged_messages(folder)
+    if ended_orphans and messages.errors == [_KILLED]:  # that was our doing, after the program's end
+        messages.errors, outcome = [], replace(outcome, exit_code=0)
     readings, cut_off = read_readings(folder, plan, messages)
     seen = 0 if readings is None else len(readings)
     kernel = None if plan.replay == "range" else messages.failed_kernel or messages.kernel
@@ -98,13 +77,50 @@ def run_under_ncu(
         outcome = replace(outcome, end="crashed", cause="permission", detail=NO_PERMISSION)
     elif seen == plan.filter.count and not cut_off and not messages.cause:
         outcome = replace(outcome, end="stopped")
-    elif start.exit_code != 0 or messages.errors or cut_off or seen < messages.done:
-        detail = " ".join(dict.fromkeys(messages.errors))[:600] or f"ncu {how_it_ended(start.exit_code)}"
-        if messages.cause == "profiler":
-            detail = f"ncu cannot profile here: {detail} `ncu-batch doctor` checks the machine."
-        elif not messages.errors and start.exit_code == 0:
-            detail = "ncu's report lacks launches that it had finished"
-        outcome = replace(outcome, end="crashed", cause=messages.cause, detail=detail, kernel=kernel)
-    return with_contents(
-        folder, NcuAttempt(folder.number, plan, outcome, readings, proofs=tuple(proofs) if seen else ())
-    )
+    elif outcome.exit_code != 0 or messages.errors or cut_off or seen < messages.done:
+        cause = messages.cause or ("" if messages.began or seen else "start-up")
+        outcome = replace(outcome, end="crashed", cause=cause, detail=_crash_detail(messages, outcome), kernel=kernel)
+    attempt = NcuAttempt(folder.number, plan, outcome, readings, proofs=tuple(proofs) if seen else ())
+    return with_contents(folder, attempt)
+
+
+def _crash_detail(messages: Messages, outcome: Outcome) -> str:
+    said = " ".join(dict.fromkeys(messages.errors))[:600]
+    if messages.cause == "profiler":
+        return f"ncu cannot profile here: {said} {messages.fix}"
+    if not said and outcome.exit_code == 0:
+        return "ncu's report lacks launches that it had finished"
+    return said or f"ncu {how_it_ended(outcome.exit_code)}"
+
+
+def _program_pids(start: Start) -> list[int]:
+    """Returns the program's first process, for each of its starts."""
+    return [int(pid) for pid in (start.scratch / "starts").read_text().split()] if start.count else []
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _work_is_over(start: Start, messages: Messages, plan: NcuPlan, measurements: Measurements) -> bool:
+    """True if the program has ended, and no process that it left behind can still owe a launch."""
+    if not (programs := _program_pids(start)) or _is_running(programs[-1]):
+        return False
+    if plan.replay == "kernel" and 0 < plan.launches <= messages.done and not measurements.drift:
+        return True
+    all_came = len(messages.pids) >= len(programs) * len(measurements.inventory.processes)
+    return all_came and not any(map(_is_running, messages.pids))
+
+
+def _end_orphans(start: Start) -> bool:
+    """Ends what the program left behind, such as a data loader's workers: ncu would wait for them. True if any ran."""
+    members, family = read_processes(start.folder.process_list), set(_program_pids(start)[-1:])
+    for member in sorted(members.values(), key=lambda member: (member.born, member.pid)):
+        if member.parent in family:
+            family.add(member.pid)
+    orphans = [members[pid] for pid in family if pid in members and _is_running(pid)]
+    kill_processes(orphans)
+    return bool(orphans)

@@ -9,12 +9,14 @@ _CONNECTED = re.compile(r"==PROF== Connected to process (\d+)")
 _DONE = re.compile(r"100% - \d+ pass")
 _FAILED = re.compile(r'Failed to profile "(.*)" in')
 _DOTS = re.compile(r"[.\d%]+")
+_LOCK_FILE = r"InterprocessLock|[Ll]ock file"
 _CAUSES: tuple[tuple[Cause, str], ...] = (
     ("permission", r"ERR_NVGPUCTRPERM"),
     (
         "profiler",
         r"failed to connect to the CUDA driver|driver resource was unavailable|Failed to initialize the profiler"
-        r"|ERR_NVCMPGPU|is not supported on|Use --help|Invalid regex|Failed to find metric|not compatible with",
+        r"|ERR_NVCMPGPU|is not supported on|Use --help|Invalid regex|Failed to find metric|not compatible with"
+        rf"|{_LOCK_FILE}",
     ),
     ("replay", r"Failed to (save|restore) (?!profile result)|[Oo]ut ?[Oo]f ?[Mm]emory|LaunchFailed|Replay\w*Fail"),
 )
@@ -31,6 +33,7 @@ class Messages:
         self.done = 0  # launches finished
         self.passes = 0  # starts of the program, where ncu restarts it
         self.kernel: str | None = None  # the one being profiled now
+        self.began = False  # ncu has begun to profile a launch or range
         self.failed_kernel: str | None = None
         self.reported = False  # ncu has closed its report
         self.pids: set[int] = set()
@@ -49,6 +52,13 @@ class Messages:
     @property
     def cause(self) -> Cause:
         return next((cause for cause, pattern in _CAUSES if any(re.search(pattern, e) for e in self.errors)), "")
+
+    @property
+    def fix(self) -> str:
+        """What the user can do when ncu cannot work at all."""
+        if any(re.search(_LOCK_FILE, error) for error in self.errors):
+            return "Another user may own ncu's lock file in the temporary folder. Set TMPDIR to a folder of your own."
+        return "`ncu-batch doctor` checks the machine."
 
     def _read(self, line: str) -> None:
         if line.startswith("==ERROR=="):
@@ -71,7 +81,7 @@ class Messages:
         if line.startswith("==PROF==") or _DOTS.match(line):
             self.signs_of_life += 1
         if profiling := _PROFILING.match(line):
-            self.kernel = _kernel_name(profiling[1])
+            self.kernel, self.began = _kernel_name(profiling[1]), True
 
 
 def _kernel_name(shown: str) -> str:

@@ -19,9 +19,11 @@ Cause = Literal[
     "replay",  # ncu could not save, restore or repeat a launch
     "permission",
     "profiler",  # ncu cannot work at all
+    "start-up",  # the program failed under ncu before a launch was profiled
     "request",  # the program cannot do what the scope asks
     "labels",  # the program failed with our labels in it
     "nvtx",  # nsys could not read its own trace, as happens with some NVTX calls
+    "traced",  # the program failed while its NVTX calls were traced
     "forks",  # nsys did not follow a forked process that used the GPU
 ]
 

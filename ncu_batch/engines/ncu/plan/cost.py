@@ -48,12 +48,16 @@ class Costs:
 
 
 def costs_of(measurements: Measurements) -> Costs:
-    start = measurements.inventory.facts.seconds + _NCU_START + measurements.inventory.size * _UNMATCHED_LAUNCH
-    factors = {True: 1.0, False: 1.0}
+    facts = measurements.inventory.facts
+    launches = measurements.inventory.size + facts.launches_before + facts.launches_after
+    start, factors = facts.seconds + _NCU_START + launches * _UNMATCHED_LAUNCH, {}
     for attempt, alignment in measurements.aligned:
         outcome, counters = attempt.outcome, attempt.plan.counters
+        start = max(start, outcome.start_up or 0.0)
         if outcome.pace and attempt.plan.replay == "kernel":
             factors[passes(counters) == 1] = outcome.pace / _usual_pace(counters)
             if outcome.whole:
                 start = max(outcome.seconds - outcome.pace * len(alignment.rows), _NCU_START)
-    return Costs(start, factors[True], factors[False])
+    # A program that is slow to profile in one way is slow in the other too.
+    unseen = max([1.0, *factors.values()])
+    return Costs(start, factors.get(True, unseen), factors.get(False, unseen))

@@ -1,4 +1,8 @@
-"""How long ncu may show no progress. A busy CPU or GPU is no sign of life: stalled programs keep both at 100%."""
+"""How long ncu may show no progress. A busy CPU or GPU is no sign of life: stalled programs keep both at 100%.
+
+ncu prints nothing between the launches that it profiles, and what the others cost depends on the program: from 0.1 ms
+to tens of ms each. So patience is generous until this run has shown that cost. A false stall costs more than waiting.
+"""
 
 from dataclasses import dataclass
 
@@ -11,9 +15,10 @@ from ncu_batch.engines.ncu.records import NcuPlan, matched
 from ncu_batch.model.launch import Floats, Indices
 
 _BETWEEN, _WITHIN = 5.0, 4.0  # the least we wait for the next launch, and within one
-_MARGIN = 3.0  # on what the inventory saw
-_UNPROFILED_LAUNCH = 0.002
-_LAUNCH_IN_RANGE = 0.01
+_MARGIN = 3.0  # on what has been seen
+_UNSEEN_LAUNCH, _FASTEST_LAUNCH = 0.05, 0.002  # allowed for a launch that is not profiled: at first, and at least
+_LAUNCH_IN_RANGE = 0.03
+_LOADING = 0.25  # a kernel's first launch loads its code, which ncu inspects even outside the window
 _GROWTH, _MOST_GROWTH = 1.6, 6  # each stall in the same place may have been our own impatience
 
 
@@ -21,34 +26,54 @@ _GROWTH, _MOST_GROWTH = 1.6, 6  # each stall in the same place may have been our
 class Patience:
     """Seconds of silence allowed before and within each expected launch. The last entries serve for all that follow."""
 
-    before: Floats
+    before: Floats  # besides the time for the unprofiled launches
     within: Floats
-    fixed: bool = False  # set by the user, so the pace does not stretch it
+    unprofiled: Indices  # how many such launches come before each expected one
+    unprofiled_pace: float | None = None  # seconds for each of them, as earlier attempts saw it
+    doubt: float = 1.0  # a factor on that pace, which grows with each stall between launches
+    fixed: bool = False  # set by the user, so nothing stretches it
 
-    def seconds(self, done: int, inside: bool, slowest: float = 0.0) -> float:
-        """`slowest` is the longest that a launch of this attempt has taken so far."""
+    def launches_before(self, done: int) -> int:
+        return int(self.unprofiled[min(done, len(self.unprofiled) - 1)])
+
+    def seconds(self, done: int, inside: bool, slowest: float = 0.0, unprofiled_pace: float | None = None) -> float:
+        """Returns the silence allowed after `done` launches, given this attempt's slowest launch and pace so far."""
         allowed = self.within if inside else self.before
         planned = float(allowed[min(done, len(allowed) - 1)])
+        if not inside:
+            seen = [pace for pace in (unprofiled_pace, self.unprofiled_pace) if pace is not None]
+            pace = max(_MARGIN * max(seen), _FASTEST_LAUNCH) if seen else _UNSEEN_LAUNCH
+            # Start-up holds the warm-up, whose launches say little about the others, and the other way round.
+            planned += self.launches_before(done) * self.doubt * (pace if done else max(pace, _UNSEEN_LAUNCH))
         return planned if self.fixed else max(planned, _MARGIN * slowest)
 
 
 def patience(measurements: Measurements, plan: NcuPlan) -> Patience:
-    inventory = measurements.inventory
+    inventory, facts = measurements.inventory, measurements.inventory.facts
     if plan.replay == "range":  # silent from its first launch to its last
-        silence = 2 * _BETWEEN + _MARGIN * inventory.facts.seconds + _LAUNCH_IN_RANGE * inventory.size
+        launches = inventory.size + facts.launches_before + facts.launches_after
+        silence = 2 * _BETWEEN + _MARGIN * facts.seconds + _LAUNCH_IN_RANGE * launches
         silence += _MARGIN * _slowdown(plan) * inventory.durations.sum()
         stalls = sum(a.plan.replay == "range" and a.outcome.end == "stalled" for a in measurements.attempts)
-        return Patience(np.array([silence * 4**stalls]), np.array([silence * 4**stalls]))
+        return Patience(np.array([silence * 4**stalls]), np.array([silence * 4**stalls]), np.array([0]))
 
     expected = matched(inventory, plan.filter)
     before, within = _by_launch(measurements, plan, expected)
+    first, end = -1 - facts.launches_before, inventory.size + facts.launches_after
+    unprofiled = np.diff(expected, prepend=first, append=end) - 1
+    if facts.regions > 1:  # launches between regions may come anywhere
+        unprofiled[:-1] += facts.launches_after
     if measurements.racy or measurements.drift or plan.replay == "application":  # nobody knows which launch is next
-        before, within = np.array([before.max()]), np.array([within.max()])
+        before, within, unprofiled = np.array([before.max()]), np.array([within.max()]), np.array([unprofiled.max()])
     if timeout := measurements.job.request.kernel_timeout:
         # The program still has to start up, and get as far as the first launch.
-        return Patience(np.array([max(before[0], timeout), timeout]), np.array([timeout]), fixed=True)
+        before, unprofiled = np.array([max(before[0], timeout), timeout]), np.array([unprofiled[0], 0])
+        return Patience(before, np.array([timeout]), unprofiled, fixed=True)
+    outcomes = [attempt.outcome for attempt, _ in measurements.aligned]
+    paces = [outcome.unprofiled_pace for outcome in outcomes if outcome.unprofiled_pace is not None]
+    doubt = 4.0 ** min(sum(outcome.end == "stalled" and not outcome.kernel for outcome in outcomes), 2)
     growth = _GROWTH ** min(_stalls_in_one_place(measurements, expected), _MOST_GROWTH)
-    return Patience(before * growth, within * growth)
+    return Patience(before * growth, within * growth, unprofiled, max(paces, default=None), doubt)
 
 
 def _slowdown(plan: NcuPlan) -> float:
@@ -57,20 +82,22 @@ def _slowdown(plan: NcuPlan) -> float:
 
 
 def _by_launch(measurements: Measurements, plan: NcuPlan, expected: Indices) -> tuple[Floats, Floats]:
-    inventory = measurements.inventory
+    inventory, outcomes = measurements.inventory, [attempt.outcome for attempt, _ in measurements.aligned]
     # ncu makes the host wait for each launch, so a pause that the GPU's queue hid now shows.
     issued = inventory.launches["issued"].to_numpy(np.float64) / 1e9
     end = inventory.facts.seconds
     gaps = np.maximum(*(np.diff(times[expected], prepend=0.0, append=end) for times in (issued, inventory.starts)))
     longest_pause = np.diff(issued).max(initial=0.0)  # a slow data loader may be slow at another step this time
-    unprofiled = np.diff(expected, prepend=-1, append=inventory.size) - 1
-    before = _BETWEEN + _MARGIN * np.maximum(gaps, longest_pause / 2) + _UNPROFILED_LAUNCH * unprofiled
+    before = _BETWEEN + _MARGIN * np.maximum(gaps, longest_pause / 2)
+    before[0] += _LOADING * min(len(inventory.kernels), inventory.facts.launches_before)
+    before[0] = max([before[0], *(2 * outcome.start_up for outcome in outcomes if outcome.start_up)])
 
     # A launch first waits for the unprofiled ones ahead of it, which at the first may be all of the warm-up.
     busy_before = np.cumsum(inventory.durations) - inventory.durations
     ahead = np.diff(busy_before[expected], prepend=0.0)
     ahead[:1] += gaps[0]
     least = 60.0 if _slowdown(plan) > 1 else 3 * _WITHIN if plan.purpose == "screen" else _WITHIN
+    least += _MARGIN * max((outcome.pace for outcome in outcomes if outcome.pace), default=0.0)
     replays = 60 if plan.purpose == "capture" else passes(plan.counters) + 1
     own = inventory.durations[expected] * (replays + _slowdown(plan))
     within = least + _MARGIN * own + 2 * ahead
@@ -78,7 +105,7 @@ def _by_launch(measurements: Measurements, plan: NcuPlan, expected: Indices) -> 
 
 
 def _stalls_in_one_place(measurements: Measurements, expected: Indices) -> int:
-    """How many of the last attempts stalled at one launch that this attempt will meet again."""
+    """Returns how many of the last attempts stalled at one launch that this attempt will meet again."""
     places: list[int | None] = []
     for attempt, alignment in reversed(measurements.aligned):
         place = None if measurements.drift else culprit(measurements.inventory, attempt, alignment)

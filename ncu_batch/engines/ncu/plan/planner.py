@@ -21,6 +21,7 @@ _FIRST_LOOK = 3.0  # seconds of GPU work, after which --max-launches first looks
 _CURABLE = {
     "labels": "listing launches again, without our labels",
     "nvtx": "listing launches again, without NVTX",
+    "traced": "listing launches again, without NVTX",
     "forks": "listing launches again, following forked processes",
 }
 
@@ -85,7 +86,7 @@ def _inventory_plan(job: Job, attempts: Sequence[NcuAttempt], forgiven: int) -> 
     if len(recent) >= request.max_starts:
         return Stop("limit", f"the program may be started only {request.max_starts} times (--max-starts)")
     causes = {attempt.outcome.cause for attempt in attempts}
-    nvtx = "nvtx" not in causes
+    nvtx = "nvtx" not in causes and not any(outcome.cause == "traced" for outcome in recent)
     annotate = request.annotate and nvtx and not any(outcome.cause == "labels" for outcome in recent)
     too_early = sum(attempt.outcome.end == "stopped" for attempt in attempts)
     stop_after = _FIRST_LOOK * 4**too_early if request.scope.max_launches else None

@@ -6,6 +6,7 @@ import numpy as np
 
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan.cost import DISASSEMBLY, LAUNCH_IN_RANGE, Costs
+from ncu_batch.engines.ncu.plan.recovery import assign_blame
 from ncu_batch.engines.ncu.plan.strategies import screen_plan
 from ncu_batch.engines.ncu.records import NcuPlan, Purpose
 from ncu_batch.metrics.counters import is_additive, tensor_path
@@ -39,6 +40,8 @@ def range_plan(measurements: Measurements, costs: Costs, purpose: Purpose, count
     """None once it has been tried enough: a range takes several starts, and keeps nothing if it fails."""
     earlier = [a for a in measurements.attempts if (a.plan.purpose, a.plan.replay) == (purpose, "range")]
     if any(attempt.outcome.whole and set(counters) <= set(attempt.plan.counters) for attempt in earlier):
+        return None
+    if any(a.outcome.cause == "start-up" for a in earlier) and assign_blame(measurements).exhausted:
         return None
     if sum(attempt.outcome.failed for attempt in earlier) > min(measurements.job.request.retries, 1):
         return None

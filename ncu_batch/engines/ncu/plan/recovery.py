@@ -87,6 +87,9 @@ def assign_blame(measurements: Measurements) -> Blame:
                 blocked |= kin
         fruitless = 0 if news or not outcome.failed else fruitless + 1
     exhausted = f"{fruitless} attempts in a row failed without a new launch" if fruitless >= 2 * tries + 2 else None
+    last = [attempt.outcome for attempt, _ in measurements.aligned[-max(tries, 2) :]]
+    if len(last) == max(tries, 2) and all(outcome.cause == "start-up" for outcome in last):  # no launch is to blame
+        exhausted = f"the program failed under ncu before any launch, {len(last)} times (see its program.log)"
     return Blame(blocked, reasons, exhausted)
 
 
