@@ -13,6 +13,7 @@ from .labels import Labels
 from .timer import Timer
 from .window import Window
 
+_OLDEST_LABELLED = (2, 3)  # as in pyproject.toml; an older torch gives no hook into backward or compiled calls
 _NSYS_SAVES_AFTER = 0.15  # seconds; nsys 2025.3 needs between 0.02 and 0.06
 
 
@@ -27,7 +28,12 @@ def install(torch: Any, settings: Dict[str, Any]) -> None:
     if has_nvtx and (settings.get("annotate") or settings.get("inventory")):
         _save_nvtx_at_exit(torch, 0 if settings.get("native") else _NSYS_SAVES_AFTER)
     labels = None
-    if settings.get("annotate") and has_nvtx:
+    if settings.get("annotate") and wrapping.version(torch) < _OLDEST_LABELLED:
+        wrapping.note(
+            "Launches have no module or operator, because labels need PyTorch {}.{} or later and the program has {}. "
+            "Totals are not affected.".format(*_OLDEST_LABELLED, torch.__version__)
+        )
+    elif settings.get("annotate") and has_nvtx:
         labels = Labels(torch, mark)
     elif settings.get("annotate") and torch.version.cuda:
         hooks.tell("note", "This build of PyTorch has no NVTX, so launches have no module or operator.")

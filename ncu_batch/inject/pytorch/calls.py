@@ -8,7 +8,7 @@ from typing import Any, Callable, Optional
 from .. import hooks
 from .labels import Labels
 from .steps import Steps
-from .wrapping import Leave, after_fork, around, aside, wrapped
+from .wrapping import Leave, after_fork, around, aside, note, wrapped
 
 
 def watch(torch: Any, steps: Steps, labels: Optional[Labels]) -> None:
@@ -69,7 +69,15 @@ class _Calls:
             leave = aside(self._forward, "compiled", (), {}, True)
             return lambda: leave and aside(leave, None)
 
-        return lambda _: args[0].enter_exit_hooks.append(enter)
+        def add_hook(result: Any) -> None:
+            if hasattr(args[0], "enter_exit_hooks"):
+                args[0].enter_exit_hooks.append(enter)
+            else:
+                note(
+                    "With this old PyTorch, a call of a compiled function counts as a step only if it is a module. Update to 2.3 or later."
+                )
+
+        return add_hook
 
     def captured(self, args: Any, kwargs: Any) -> None:
         if self._captured_optimizer:

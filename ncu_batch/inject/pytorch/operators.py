@@ -4,11 +4,12 @@ It only observes, from C++. It is set for each thread, and autograd carries it o
 """
 
 import contextlib
+import importlib
 import threading
 from typing import Any, Callable, Iterator, Optional
 
 from .. import hooks
-from .wrapping import Leave, around, note
+from .wrapping import Leave, around, note, version
 
 _MAKE_NESTED = ("nested_tensor", "as_nested_tensor", "nested_tensor_from_jagged", "narrow", "masked_select")
 
@@ -33,7 +34,14 @@ class Operators:
                 around(module, name, lambda args, kwargs: self._take_back)
         for name in _MAKE_NESTED:
             around(getattr(torch, "nested", None), name, lambda args, kwargs: self._drop_shapes())
-        hooks.when_imported("torch._dynamo.callback", self._pause_for_compiler)
+        hooks.when_imported(
+            "torch._dynamo.callback",
+            lambda callback: self._pause_during(callback.CompilationCallbackHandler, "install_callbacks"),
+        )
+        if version(torch) < (2, 8):  # which may lack that, or compile backward outside it
+            hooks.when_imported("torch._guards", lambda guards: self._pause_during(guards, "tracing"))
+        if version(torch) == (2, 3):  # it makes a nested tensor when this is imported; see `_drop_shapes`
+            importlib.import_module("torch.nested._internal.nested_tensor")
         self.cover_thread()
 
     def compiling(self) -> bool:
@@ -97,22 +105,24 @@ class Operators:
                 self._off()
                 self._on()
 
-    def _pause_for_compiler(self, callback: Any) -> None:
-        """The compiler runs millions of operators on fake tensors, whose symbolic sizes cannot be read either."""
-        handler, thread = callback.CompilationCallbackHandler, self._thread
-        record = self._torch.autograd._enable_record_function
-        original: Any = getattr(handler, "install_callbacks", None)
+    def _pause_during(self, owner: Any, name: str) -> None:
+        """Record no operators inside the context manager `owner.name`, in which the compiler works.
+
+        It runs millions of operators on fake tensors, whose symbolic sizes cannot be read either.
+        """
+        thread, record = self._thread, self._torch.autograd._enable_record_function
+        original: Any = getattr(owner, name, None)
 
         @contextlib.contextmanager
-        def install_callbacks(*args: Any, **kwargs: Any) -> Iterator[None]:
+        def paused(*args: Any, **kwargs: Any) -> Iterator[Any]:
             thread.compiling += 1
             record(self._lent)
             try:
-                with original(*args, **kwargs):
-                    yield
+                with original(*args, **kwargs) as value:
+                    yield value
             finally:
                 thread.compiling -= 1
                 record(self._lent or not thread.compiling)
 
         if original:
-            handler.install_callbacks = install_callbacks
+            setattr(owner, name, paused)

@@ -4,7 +4,7 @@ import functools
 import os
 import sys
 import types
-from typing import Any, Callable, Iterator, Optional, Set
+from typing import Any, Callable, Iterator, Optional, Set, Tuple
 
 from .. import hooks
 
@@ -14,6 +14,10 @@ Mark = Callable[[str, str], None]  # writes an NVTX mark, given its kind and tex
 _told: Set[str] = set()
 _set_eval_frame: Any = None
 _being_traced: Callable[[], bool] = bool
+
+
+def version(torch: Any) -> Tuple[int, ...]:
+    return tuple(int(part) for part in torch.__version__.split(".")[:2])
 
 
 def note(text: str) -> None:
@@ -74,7 +78,8 @@ def after_fork(action: Callable[[], None]) -> None:
 
 def hide_from_dynamo(torch: Any) -> None:
     global _being_traced
-    _being_traced = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", bool)
+    before_2_3 = getattr(torch._utils, "is_compiling", bool)
+    _being_traced = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", before_2_3)
 
     def skip_our_frames(eval_frame: Any) -> None:
         global _set_eval_frame

@@ -1,4 +1,3 @@
-import importlib.util
 import json
 import os
 import shutil
@@ -16,6 +15,7 @@ from ncu_batch.labels import attribute
 
 STAND_IN = Path(__file__).with_name("stand_in")
 SITE = Path(ncu_batch.inject.__file__).with_name("site")
+PYTHON = os.environ.get("NCU_BATCH_TEST_PYTHON", sys.executable)  # of the programs; see .ci/old-torch
 
 
 @dataclass
@@ -38,12 +38,13 @@ class Ran:
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):
-    spec = importlib.util.find_spec("torch")
-    if spec is None:
+    find = "import importlib.util as u; print(u.find_spec('torch').origin)"
+    origin = subprocess.run([PYTHON, "-c", find], capture_output=True, text=True).stdout.strip()
+    if not origin:
         pytest.skip("needs torch: pip install torch==2.13.0")
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("needs Linux and g++, to give a CPU build of torch its NVTX")
-    torch, folder = Path(spec.origin).parent, tmp_path_factory.mktemp("built")
+    torch, folder = Path(origin).parent, tmp_path_factory.mktemp("built")
     shared = ["g++", "-shared", "-fPIC"]
     driver = ["-x", "c", STAND_IN / "libcuda.c", "-Wl,-soname,libcuda.so.1", "-o", folder / "libcuda.so.1"]
     subprocess.run([*shared, *driver], check=True)
@@ -69,7 +70,7 @@ def run(built, tmp_path_factory):
             "NCU_BATCH_INJECT": json.dumps({"facts": str(folder), "annotate": annotate, "steps": steps, **settings}),
         }
         done = subprocess.run(
-            [sys.executable, *command], cwd=folder, env=environment, capture_output=True, text=True, timeout=600
+            [PYTHON, *command], cwd=folder, env=environment, capture_output=True, text=True, timeout=600
         )
         assert done.returncode == status, done.stderr
         facts = [json.loads(line) for file in folder.glob("*.jsonl") for line in file.read_text().splitlines()]

@@ -85,3 +85,18 @@ def test_every_rank_of_torchrun_ends_well(run):
     ran = run(program, steps=[1, 3], command=command)
     assert sorted(ran.out) == ["START", "START", "STOP", "STOP"]
     assert "DistributedDataParallel.module" in set(ran.labels().columns["module"])
+
+
+def test_an_old_torch_gets_steps_and_a_warning_but_no_labels(run):
+    program = """
+        import _ncu_batch_inject.pytorch as ours
+        torch.__version__ = "2.2.1+cu121"
+        ours.install(torch, {"annotate": True, "steps": [1, 2]})
+        model = nn.Linear(4, 4).requires_grad_(False)
+        for step in range(9):
+            model(torch.ones(4))
+    """
+    ran = run(program, annotate=False)
+    assert ran.out == ["START", "STOP"]
+    assert ran.nvtx["text"].str.startswith(("ncu-batch|step|", "ncu-batch: exit")).all()
+    assert "labels need PyTorch 2.3 or later and the program has 2.2.1+cu121" in ran.told("note")[0]

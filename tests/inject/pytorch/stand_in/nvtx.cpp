@@ -19,8 +19,13 @@ extern "C" void event(const char* kind, const char* text) {
   if (write(file, line.data(), line.size()) < 0) abort();
 }
 
+// The type of `record`'s first argument depends on torch's version.
+template <class Device, class... Others>
+Device first_argument(void (ProfilerStubs::*)(Device, Others...) const);
+using Device = decltype(first_argument(&ProfilerStubs::record));
+
 struct Stubs : ProfilerStubs {
-  void record(c10::DeviceIndex*, ProfilerVoidEventStub*, int64_t*) const override {}
+  void record(Device, ProfilerVoidEventStub*, int64_t*) const override {}
   float elapsed(const ProfilerVoidEventStub*, const ProfilerVoidEventStub*) const override { return 0; }
   void mark(const char* name) const override { event("mark", name); }
   void rangePush(const char* name) const override { event("push", name); }
