@@ -44,7 +44,7 @@ def main(args: argparse.Namespace) -> int:
     metrics = metric_names(args.metric)
     files = args.files or ["-"]
     result = load_files(files, metrics=metrics, kernel=args.kernel, exclude=args.exclude, **reading_options(args))
-    if args.by == "file" and len(files) == 1:
+    if "file" in (args.by or "").split(",") and len(files) == 1:
         result.table.launches["file"] = result.title
     if len(files) == 1 or args.by or args.format == "json":
         return show(result, args.format, args.by)

@@ -1,7 +1,7 @@
 """Ranks what to fix first, by the time that each change could save."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -123,16 +123,17 @@ def _place(launches: Launches, found: Mask) -> str:
     """Names the module and line that have most of these launches' time, or the kernel where there are no labels."""
     labels = launches.table.reindex(columns=["module", "line", "name"])[found].astype(object).fillna("")
     sums = pd.Series(launches.seconds[found], labels.index).groupby([labels[name] for name in labels]).sum()
-    exact: Counter[str] = Counter()
+    exact: dict[str, float] = defaultdict(float)
     for (module, line, name), seconds in zip(sums.index, sums, strict=True):
         parts = [f"{word} {label}" for word, label in (("in", module), ("at", line)) if label]
         exact[" ".join(parts) or f"in {shorten(name)}"] += seconds
     # Where no single module stands out, the same module of all layers may.
-    layers: Counter[str] = Counter()
+    layers: dict[str, float] = defaultdict(float)
     for text, seconds in exact.items():
         layers[re.sub(r"(?<=[._])\d+(?=\.[\w(])", "*", text) if " at " in text else text] += seconds
-    text, seconds = (exact if max(exact.values()) > exact.total() / 4 else layers).most_common(1)[0]
-    share = seconds / exact.total()
+    places = exact if max(exact.values()) > sums.sum() / 4 else layers
+    text = max(places, key=places.__getitem__)
+    share = places[text] / sums.sum()
     return f"All of it is {text}." if share > 0.995 else f"The largest part ({share:.0%}) is {text}."
 
 

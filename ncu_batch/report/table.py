@@ -134,7 +134,7 @@ def _cells(table: pd.DataFrame, text: Callable[[str], str]) -> tuple[list[list[s
 
     def cell(value: Any, in_numbers: bool) -> str:
         if isinstance(value, str | bool):
-            return text(printable(value)) if _is_text(value) else str(value)
+            return text(printable(str(value))) if _is_text(value) else str(value)
         return "" if value is None and not in_numbers else number(value)
 
     header = [printable(str(name)) for name in table.columns]

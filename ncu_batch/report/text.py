@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ncu_batch.efficiency import findings, utilisation
+from ncu_batch.efficiency.usage import window_seconds
 from ncu_batch.efficiency.work import CUDA_CORE_FLOPS, TENSOR_FLOPS, work_by_type
 from ncu_batch.model.details import Collective, SkippedKernel
 from ncu_batch.model.words import counted, number, printable, scaled, shorten
@@ -144,7 +145,7 @@ def _utilisation(result: Result) -> Iterator[str]:
 def _findings(result: Result, width: int) -> Iterator[str]:
     if found := findings(result):
         each = "a step" if result.details.steps else "in all"
-        caveat = "" if result.details.timing else ", unless the GPU waits for the host"
+        caveat = "" if window_seconds(result) else ", unless the GPU waits for the host"
         yield f"What to fix first (the time that each could save {each}{caveat}):"
     for place, finding in enumerate(found, 1):
         text = f"{place}. About {scaled(float(f'{finding.seconds * 1e9:.2g}'), 'ns')}. {printable(finding.text)}"

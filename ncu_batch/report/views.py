@@ -87,7 +87,8 @@ def _sorted(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     numbers = keys.astype(object).apply(pd.to_numeric, errors="coerce")
     is_text = numbers.isna().all(axis=None)
     rising = bool(is_text) or names[0] in ("index", "start", "step")
-    order = (keys.astype(str) if is_text else numbers).sort_values(list(keys), ascending=rising, kind="stable").index
+    ranked: pd.DataFrame = keys.astype(str) if is_text else numbers
+    order = ranked.sort_values(list(map(str, keys)), ascending=rising, kind="stable").index
     if "depth" in table:
         order = pd.Index(_tree_order(table["depth"].tolist(), order.tolist()))
     return table.loc[order].reset_index(drop=True)
