@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 RECORDINGS = ROOT / "tests" / "recordings"
 WORKLOADS = ROOT / "tests" / "workloads"
 PROGRAMS = ROOT / "tests" / "standin" / "programs.py"
+LAUNCH_RECORD_BYTES = 56
 
 
 class Machine:
@@ -24,6 +25,7 @@ class Machine:
     def __init__(self, folder, variables, binaries=None):
         self.folder, self.binaries, self.real = folder, binaries, binaries is not None
         self.mark = uuid.uuid4().hex[:12]
+        self.engine = None  # given to every `run` that names none
         path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         self.variables = {**os.environ, **variables, "PYTHONPATH": path, "TEST_MARK": self.mark}
         self.variables.pop("CUDA_VISIBLE_DEVICES", None) if not self.real else None
@@ -58,7 +60,19 @@ class Machine:
         (path := self.folder / f"script-{uuid.uuid4().hex[:6]}.json").write_text(json.dumps(entries))
         return self.workload("script", path)
 
+    @property
+    def ncu_only(self):
+        return self.engine == "ncu"
+
+    def assert_flops(self, result, value, measured, proven_zero=0, missing=0):
+        """The figures are the ncu engine's. The cupti engine proves zeros where that one measures them."""
+        found = flops(result)
+        assert (found[0], found[1] + found[2], found[3]) == (value, measured + proven_zero, missing)
+        assert not self.ncu_only or found == (value, measured, proven_zero, missing)
+
     def start(self, *arguments):
+        if self.engine and arguments[0] == "run" and "--engine" not in arguments:
+            arguments = ("run", "--engine", self.engine, *arguments[1:])
         command = [sys.executable, "-m", "ncu_batch", *map(str, arguments)]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(command, cwd=self.folder, env=self.variables, text=True, **pipes)
@@ -88,6 +102,11 @@ class Machine:
     def launches_logged(self, out="run"):
         logs = (self.folder / out).glob("attempts/*/profiler.log")
         return sum(log.read_text().count("100% - ") for log in logs)
+
+    def launches_recorded(self, attempt, out="run"):
+        """How many launches the cupti engine's library has written in an attempt that is under way."""
+        files = (self.folder / out).glob(f"attempts/{attempt:03}/records/*/launches")
+        return sum(file.stat().st_size for file in files) // LAUNCH_RECORD_BYTES
 
     def processes(self):
         """All that this test started and that still run."""

@@ -18,7 +18,11 @@ def impatience(machine):
 
 def test_kernels_that_wait_for_each_other_are_counted_through_a_range(machine):
     result = machine.run(machine.workload("handshake", 120), *impatience(machine))
-    assert flops(result) == (29_573_120, 10, 0, 0)
+    machine.assert_flops(result, 29_573_120, 10)
+    assert not machine.processes()
+    if not machine.ncu_only:  # `signaller` has no matrix code, so it gets no boundary
+        assert (result["starts"], result["skipped"]) == (1, [])
+        return
     assert sorted(group["name"].partition("(")[0] for group in result["skipped"]) == ["signaller", "waiter"]
     rows = {
         row["name"].partition("(")[0]: row["tensor_flops"]
@@ -28,6 +32,7 @@ def test_kernels_that_wait_for_each_other_are_counted_through_a_range(machine):
     assert "waiter" in machine.cli("report", "run").stdout and not machine.processes()
 
 
+@pytest.mark.parametrize("engine", ["ncu"])
 def test_without_the_fallback_they_are_missing(machine):
     options = ("--no-fallback", "--retries", 0, *impatience(machine))
     result = machine.run(machine.workload("handshake", 120), *options, status=3)
@@ -39,20 +44,26 @@ def test_without_the_fallback_they_are_missing(machine):
 def test_random_stalls_on_the_host(machine):
     result = machine.run(machine.driver_workload("stalling", *machine.workload("ladder")), *impatience(machine))
     assert machine.values() == LADDER
-    assert (result["stalls"], result["skipped"]) == (3, []) and not machine.processes()
+    assert (result["stalls"], result["skipped"]) == (3 * machine.ncu_only, []) and not machine.processes()
 
 
 def test_a_long_kernel_and_a_long_pause_are_left_alone(machine):
     result = machine.run(machine.workload("slow", *((20, 30) if machine.real else (6, 7))), "-m", FP16)
-    assert (result["totals"][FP16]["value"], result["stalls"], result["starts"]) == (3 * 819_200, 0, 2)
+    assert (result["totals"][FP16]["value"], result["stalls"]) == (3 * 819_200, 0)
+    assert result["starts"] == (2 if machine.ncu_only else 1)
 
 
 def kill_twice_and_resume(machine, command, first, second):
-    """SIGKILL ncu-batch when ncu has finished so many launches in all."""
+    """SIGKILL ncu-batch when ncu has finished so many launches in all, or CUPTI has come so far in one start."""
+
+    def reached(launches, attempt):
+        return (machine.launches_logged() if machine.ncu_only else machine.launches_recorded(attempt)) >= launches
+
     machine.set_ncu(pace=0.01)
-    for arguments, launches in ((("run", "-q", "-o", "run", "--", *command), first), (("resume", "-q", "run"), second)):
+    rounds = ((("run", "-q", "-o", "run", "--", *command), first, 1), (("resume", "-q", "run"), second, 2))
+    for arguments, *place in rounds:
         with machine.start(*arguments) as process:
-            wait_until(lambda n=launches: machine.launches_logged() >= n or process.poll() is not None, 300)
+            wait_until(lambda place=place: reached(*place) or process.poll() is not None, 300)
             assert process.poll() is None, process.communicate()
             process.kill()
         wait_until(lambda: not machine.processes(), 30)
@@ -64,7 +75,10 @@ def kill_twice_and_resume(machine, command, first, second):
 
 
 def test_training_survives_two_kills(machine):
-    steps, first, second = (2, 25, 250) if machine.real else (20, 100, 250)
+    if machine.ncu_only:
+        steps, first, second = (2, 25, 250) if machine.real else (20, 100, 250)
+    else:
+        steps, first, second = (100, 20_000, 45_000) if machine.real else (20, 500, 900)
     result = kill_twice_and_resume(machine, machine.workload("gpt_train", steps), first, second)
     assert flops(result)[0] == steps * gpt_step(machine)
     # Every kernel's first launch, every launch of a name in doubt, and the overlaps.
@@ -78,7 +92,9 @@ def test_torchrun_with_loader_workers_survives_two_kills(gpu):
         "--nproc-per-node=1",
         "--master-addr=127.0.0.1",
     ]
-    result = kill_twice_and_resume(gpu, [*torchrun, str(WORKLOADS / "frameworks.py"), "ddp"], 20, 50)
+    command = [*torchrun, str(WORKLOADS / "frameworks.py"), "ddp"]
+    # Under CUPTI its launches are over too soon for a kill to land among them.
+    result = kill_twice_and_resume(gpu, command, 20, 50) if gpu.ncu_only else gpu.run(command)
     assert flops(result)[0] == 80 * 2 * 1024**3
 
 
@@ -89,7 +105,7 @@ def executions(machine):
 def test_random_shapes_give_one_executions_total(machine):
     result = machine.run(machine.driver_workload("varying", "grid"))
     assert flops(result) == (executions(machine)[-1], 12, 0, 0)
-    assert "differs between starts" in result["warnings"][0]
+    assert not machine.ncu_only or "differs between starts" in result["warnings"][0]
 
 
 def test_a_random_depth_is_never_spliced(machine):
@@ -97,10 +113,11 @@ def test_a_random_depth_is_never_spliced(machine):
         wait_until(lambda: (machine.folder / "stalled").exists())
         process.terminate()
         assert process.wait() == 130
-    assert flops(machine.json("report", "run", status=3))[1:] == (7, 0, 5)
+    assert flops(machine.json("report", "run", status=3))[1:] == (7, 0, 5 if machine.ncu_only else 1)
     result = machine.json("resume", "run")
     assert flops(result) == (executions(machine)[-1], 12, 0, 0)
-    assert "at one start and" in result["drift"] and "differs between starts" in result["warnings"][0]
+    assert ("at one start and" if machine.ncu_only else "different amounts") in result["drift"]
+    assert "differs between starts" in result["warnings"][0]
 
 
 def test_deterministic_fixes_the_seeds(machine):

@@ -28,7 +28,7 @@ def test_gemms(machine):
     command = machine.workload("gemms")
     result = machine.run(command, "-m", "tensor_flops,tensor_int_ops", *["-m", "cuda_core_flops"] * machine.real)
     totals = result["totals"]
-    assert flops(result) == (88_046_829_568, 9, 0, 0)
+    machine.assert_flops(result, 88_046_829_568, 9)
     by_type = {"fp16": GEMM, "bf16": GEMM + 2**31, "tf32": GEMM, "fp8": GEMM, "fp64": GEMM}
     assert totals["tensor_flops"]["by_type"] == by_type
     assert totals["tensor_int_ops"]["value"] == GEMM
@@ -49,31 +49,31 @@ def test_one_kernel_and_grid_with_four_amounts_of_work(machine):
 @pytest.mark.parametrize(("name", "total"), [("gemms", 88_046_829_568), ("same_grid", 2 * 4096 * 4096 * 30720)])
 def test_strategies_agree(machine, name, total, strategy):
     result = machine.run(machine.workload(name), "--strategy", strategy)
-    assert flops(result) == (total, result["launches"], 0, 0)
-    assert len(machine.attempts()) == 1 + (result["kernels"] if strategy == "per-kernel" else 1)
+    machine.assert_flops(result, total, result["launches"])
+    if machine.ncu_only:
+        assert len(machine.attempts()) == 1 + (result["kernels"] if strategy == "per-kernel" else 1)
 
 
 @pytest.mark.gpu
 def test_graph_nodes(gpu):
     command = gpu.workload("graph", 3)
-    assert flops(gpu.run(command)) == (12_884_901_888, 9, 0, 0)
+    gpu.assert_flops(gpu.run(command), 12_884_901_888, 9)
     assert region_sum(command) == 12_884_901_888
 
 
-def test_ten_training_steps_in_three_starts(machine):
+def test_ten_training_steps_in_few_starts(machine):
     result = machine.run(machine.workload("gpt_train", 10))
-    value, measured, proven, _ = flops(result)
-    assert value == 10 * gpt_step(machine)
-    assert (measured, proven) == ((1710, 6130) if machine.real else (240, 480))
-    assert [attempt["purpose"] for attempt in machine.attempts()] == ["inventory", "screen", "measure"]
-    assert result["starts"] == 3
+    machine.assert_flops(result, 10 * gpt_step(machine), *((1710, 6130) if machine.real else (240, 480)))
+    purposes = ["inventory", "screen", "measure"] if machine.ncu_only else ["measure"]
+    assert [attempt["purpose"] for attempt in machine.attempts()] == purposes
+    assert result["starts"] == len(purposes)
 
 
 def test_totals_alone_take_a_range_with_one_counter(machine):
     steps = 10 if machine.real else 20
     result = machine.run(machine.workload("gpt_train", steps), "--strategy", "range")
     assert flops(result)[0] == steps * gpt_step(machine) and result["drift"] is None
-    assert result["starts"] == 3
+    assert result["starts"] == (3 if machine.ncu_only else 1)
 
 
 def test_nvtx_selects_backward(machine):
@@ -106,7 +106,7 @@ def test_markers_are_supplied_to_a_python_program(machine):
 def test_max_launches_ends_an_endless_program(machine):
     result = machine.run(machine.driver_workload("endless"), "--max-launches", 5)
     assert flops(result) == (8192 * 15_000, 5, 0, 0)
-    assert [attempt["end"] for attempt in machine.attempts()] == ["stopped", "stopped"]
+    assert [attempt["end"] for attempt in machine.attempts()] == ["stopped"] * (2 if machine.ncu_only else 1)
     assert not (machine.folder / "ended").exists()
     assert not machine.processes()
 
@@ -123,7 +123,8 @@ def test_one_name_for_two_kernels(machine):
     result = machine.run(framework("triton_two_types") if machine.real else machine.script(*halves))
     by_type = result["totals"]["tensor_flops"]["by_type"]
     assert (by_type["fp16"], by_type["bf16"], flops(result)[0]) == (60 * each, 60 * each, 120 * each)
-    assert machine.attempts()[1]["purpose"] == "screen" and result["drift"] is None
+    assert result["drift"] is None
+    assert not machine.ncu_only or machine.attempts()[1]["purpose"] == "screen"
 
 
 @pytest.mark.gpu
@@ -132,10 +133,11 @@ def test_jax(gpu):
     assert flops(result)[0] == result["totals"]["tensor_flops"]["by_type"]["bf16"] == 2 * 1024**3
 
 
-def test_a_gemm_that_runs_only_under_ncu(machine):
+def test_a_gemm_that_runs_only_under_nsight_compute(machine):
     each = 2 * 1024**3
     usual = {"kernel": "nvjet_tst", "kind": "bf16", "work": each, "repeat": 80}
     extra = {"kernel": "nvjet_hsh", "kind": "wide_fp16", "work": each, "only": "ncu"}
     result = machine.run(framework("extra_gemm") if machine.real else machine.script(usual, extra))
-    assert flops(result) == (81 * each, 81, 0, 0)
-    assert "differs between starts" in result["warnings"][0]
+    launches = 81 if machine.ncu_only else 80
+    assert flops(result) == (launches * each, launches, 0, 0)
+    assert not machine.ncu_only or "differs between starts" in result["warnings"][0]

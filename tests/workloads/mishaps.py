@@ -18,9 +18,13 @@ def under_ncu():
     return "NV_NSIGHT_INJECTION_PORT_RANGE_END" in os.environ
 
 
+def under_cupti():
+    return "NCU_BATCH_ORDER" in os.environ
+
+
 def profiled_start():
-    """The how-manyth start under ncu this is, from 1; 0 under nsys."""
-    if not under_ncu():
+    """The how-manyth start under ncu or CUPTI this is, from 1; 0 under nsys."""
+    if not (under_ncu() or under_cupti()):
         return 0
     with open("starts.txt", "a") as file:
         file.write("x")
@@ -41,7 +45,7 @@ def stalling(*ladder):
     Each stall lies beyond the last, since ncu-batch may end a start as soon as it has all it wants.
     """
     start = profiled_start()
-    stall = [str(random.randint(4 * start - 3, 4 * start))] if 1 <= start <= 3 else []
+    stall = [str(random.randint(4 * start - 3, 4 * start))] if 1 <= start <= 3 and under_ncu() else []
     sys.exit(subprocess.call([*ladder, *stall]))
 
 
