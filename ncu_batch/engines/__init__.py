@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 # In order of preference: an engine's name, and the module that has it as `ENGINE`.
 MODULES = {
+    "cupti": "ncu_batch.engines.cupti.engine",
     "ncu": "ncu_batch.engines.ncu.engine",
 }
 ORIGINAL = "ncu"  # made every run of format 1, which names no engine

@@ -172,3 +172,14 @@ def read_facts(facts: Path) -> InjectedFacts:
                 kind, value = json.loads(line)
                 told[kind][int(file.stem)].append(value)
     return told
+
+
+def too_few_steps(request: Request, told: InjectedFacts) -> str:
+    """Returns the message for a program that ended before `--steps` did, or an empty one."""
+    steps, counted = request.scope.steps, max((counts[-1] for counts in told["steps"].values()), default=0)
+    if not steps or counted >= steps[1]:
+        return ""
+    detail = f"--steps {steps[0]}:{steps[1]} needs {steps[1]} steps, and the program ended after {counted}."
+    if not told["torch"]:
+        detail += " Steps are counted in PyTorch programs only, and not under python -I or -S: use --max-launches."
+    return detail

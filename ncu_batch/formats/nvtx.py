@@ -7,7 +7,7 @@ several times the memory of all else. Most are views that launch nothing, and th
 
 import re
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,9 +29,28 @@ def read_nvtx(
     database: sqlite3.Connection | None, strings: Mapping[int, str], launches: pd.DataFrame, end: int
 ) -> pd.DataFrame:
     """As `Trace.nvtx` describes it. `database` gives text as bytes, and is None if the trace has no such events."""
+    return _table(_chunks(database, launches, end) if database else (), strings)
+
+
+def thin_nvtx(events: pd.DataFrame, texts: list[bytes], launches: pd.DataFrame) -> pd.DataFrame:
+    """Returns the same table from events that are in memory: `pid`, `thread`, `start`, `end` and `kind`."""
+    threads = events["pid"].to_numpy(np.int64) << 24 | events["thread"].to_numpy(np.int64) & ID_BITS
+    starts = events["start"].to_numpy(np.int64)
+    kinds = events["kind"].map({name: number for number, name in _KINDS.items()}).to_numpy(np.int64, copy=True)
+    is_operator = np.array([text.startswith(b"aten::") and b", op_id = " in text for text in texts], dtype=np.bool_)
+    kinds[is_operator & (events["kind"] == "push").to_numpy()] = _OPERATOR
+    convolving = [at for at in np.flatnonzero(is_operator).tolist() if b"conv" in texts[at]]
+    numbered = [at for at, text in enumerate(texts) if b", seq = " in text] + convolving
+    anchors = _by_thread(launches, np.stack([threads[numbered], starts[numbered]], axis=1))
+    convolutions = {match[1] for at in convolving if (match := _IDENTITY(texts[at]))}
+    columns = np.stack([threads << 8 | kinds, starts, events["end"].to_numpy(np.int64)])
+    return _table([_kept(columns, texts, anchors, convolutions)], {})
+
+
+def _table(chunks: Iterable[tuple[Indices, list[Any]]], strings: Mapping[int, str]) -> pd.DataFrame:
     numbers: dict[Any, int] = {}  # for each text, or its id in `strings`
     parts: list[Indices] = [np.zeros((4, 0), dtype=np.int64)]
-    for columns, texts in _chunks(database, launches, end) if database else ():
+    for columns, texts in chunks:
         codes = np.array([numbers.setdefault(text, len(numbers)) for text in texts], dtype=np.int64)
         parts.append(np.vstack([columns, codes]))
     packed, starts, ends, codes = np.concatenate(parts, axis=1)
@@ -62,13 +81,18 @@ def _chunks(database: sqlite3.Connection, launches: pd.DataFrame, end: int) -> I
     )
     while rows := cursor.fetchmany(_CHUNK):
         *numbers, texts = zip(*rows, strict=True)
-        columns = np.array(numbers, dtype=np.int64)
-        plain: Mask = columns[0] & 0xFF == _OPERATOR  # operators whose ids nobody needs
-        if convolutions:
-            plain[plain] = [not _near_convolution(texts[at], convolutions) for at in np.flatnonzero(plain).tolist()]
-        kept = np.flatnonzero(~plain | _hold_any(anchors, columns[0] >> 8, columns[1], columns[2]))
-        pairs = zip(kept.tolist(), plain[kept].tolist(), strict=True)
-        yield columns[:, kept], [_without_ids(texts[at]) if is_plain else texts[at] for at, is_plain in pairs]
+        yield _kept(np.array(numbers, dtype=np.int64), texts, anchors, convolutions)
+
+
+def _kept(
+    columns: Indices, texts: Sequence[Any], anchors: dict[int, Indices], convolutions: set[bytes]
+) -> tuple[Indices, list[Any]]:
+    plain: Mask = columns[0] & 0xFF == _OPERATOR  # operators whose ids nobody needs
+    if convolutions:
+        plain[plain] = [not _near_convolution(texts[at], convolutions) for at in np.flatnonzero(plain).tolist()]
+    kept = np.flatnonzero(~plain | _hold_any(anchors, columns[0] >> 8, columns[1], columns[2]))
+    pairs = zip(kept.tolist(), plain[kept].tolist(), strict=True)
+    return columns[:, kept], [_without_ids(texts[at]) if is_plain else texts[at] for at, is_plain in pairs]
 
 
 def _anchors(database: sqlite3.Connection, launches: pd.DataFrame) -> tuple[dict[int, Indices], set[bytes]]:
@@ -84,12 +108,15 @@ def _anchors(database: sqlite3.Connection, launches: pd.DataFrame) -> tuple[dict
                 convolutions.add(match[1])
             yield thread, start
 
-    ranges = np.fromiter(numbered(), dtype=np.dtype((np.int64, 2)))
+    return _by_thread(launches, np.fromiter(numbered(), dtype=np.dtype((np.int64, 2)))), convolutions
+
+
+def _by_thread(launches: pd.DataFrame, ranges: Indices) -> dict[int, Indices]:
     threads = np.append(launches["pid"].to_numpy() << 24 | launches["thread"].to_numpy(), ranges[:, 0])
     times: Indices = np.append(launches["issued"].to_numpy(), ranges[:, 1])
     order = np.lexsort((times, threads))
     distinct, firsts = np.unique(threads[order], return_index=True)
-    return dict(zip(distinct.tolist(), np.split(times[order], firsts)[1:], strict=True)), convolutions
+    return dict(zip(distinct.tolist(), np.split(times[order], firsts)[1:], strict=True))
 
 
 def _hold_any(anchors: dict[int, Indices], threads: Indices, starts: Indices, ends: Indices) -> Mask:

@@ -47,6 +47,12 @@ def _timing(launches: pd.DataFrame, copies: pd.DataFrame, marks: pd.DataFrame) -
     )
 
 
+def busy_nanoseconds(tables: list[pd.DataFrame], begin: float, end: float) -> float:
+    """Return how long, between `begin` and `end`, any of these launches or copies ran."""
+    starts, ends = np.concatenate([_intervals(table.dropna(subset="duration")) for table in tables], axis=1)
+    return _covered(starts.clip(begin, end), ends.clip(begin, end))
+
+
 def _intervals(table: pd.DataFrame) -> tuple[Floats, Floats]:
     starts = table["start"].to_numpy(np.float64)
     return starts, starts + table["duration"].to_numpy(np.float64)

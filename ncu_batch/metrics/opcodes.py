@@ -7,12 +7,12 @@ from functools import cache
 from ncu_batch.metrics.counters import TensorPath, tensor_path
 
 _NARROW = frozenset({"fp4", "fp6", "fp8"})
-_INTEGER = frozenset({"int1", "int4", "int8"})
 _SOURCES = {
     "DMMA": frozenset({"fp64"}),
     "UTCHMMA": frozenset({"fp16", "bf16", "tf32"}),  # the type is in a descriptor, not in the opcode
     **dict.fromkeys(("QMMA", "OMMA", "QGMMA", "UTCQMMA", "UTCOMMA"), _NARROW),
-    **dict.fromkeys(("IMMA", "IGMMA", "BMMA", "BGMMA", "UTCIMMA"), _INTEGER),
+    **dict.fromkeys(("IGMMA", "UTCIMMA"), frozenset({"int8"})),
+    **dict.fromkeys(("BMMA", "BGMMA"), frozenset({"int1"})),
 }
 
 
@@ -24,6 +24,9 @@ def is_matrix(opcode: str) -> bool:
 @cache
 def _path(opcode: str) -> TensorPath | None:
     family, *modifiers = opcode.split(".")
+    if family == "IMMA":
+        widths = frozenset(f"int{word[1]}" for word in modifiers if word in ("S4", "U4", "S8", "U8"))
+        return TensorPath("imma", widths, None) if widths else None
     if family in _SOURCES:
         return TensorPath(family.lower(), _SOURCES[family], None)
     words = {word for word in modifiers if not re.fullmatch(r"[\dx]+|SP|STEP\d", word)}
@@ -39,4 +42,11 @@ def can_move(opcodes: Iterable[str], counter: str) -> bool:
     counted = tensor_path(counter)
     if counted is None:
         return True
-    return any(path is None or path.meets(counted) for path in map(_path, opcodes))
+    paths = (_path(opcode) for opcode in opcodes if not _has_other_sparsity(opcode, counter))
+    return any(path is None or path.meets(counted) for path in paths)
+
+
+def _has_other_sparsity(opcode: str, counter: str) -> bool:
+    """True if the counter is for sparse work and the instruction is dense, or the other way round."""
+    family, *modifiers = opcode.split(".")
+    return family == "IMMA" and ("_sparsity_off" if "SP" in modifiers else "_sparsity_on") in counter

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ncu_batch.labels import in_ranges
+from ncu_batch.labels import in_ranges, range_names
 from ncu_batch.model.launch import Inventory, Mask
 from ncu_batch.model.request import Scope
 
@@ -25,3 +25,15 @@ def selected(inventory: Inventory, scope: Scope) -> Mask:
     if "nvtx" not in inventory.launches:
         return np.zeros_like(taken)
     return taken & in_ranges(inventory.launches["nvtx"], scope.nvtx)
+
+
+def nothing_selected(inventory: Inventory, scope: Scope) -> str:
+    """Returns the message for a selection that keeps no launch."""
+    known = range_names(inventory.launches["nvtx"]) if "nvtx" in inventory.launches else []
+    if scope.nvtx and not set(scope.nvtx) & set(known):
+        hint = (
+            f"The ranges around launches are: {', '.join(known[:20])}." if known else "No launch is in an NVTX range."
+        )
+    else:
+        hint = f"The kernels include: {'; '.join(name[:60] for name in inventory.names[:5])}."
+    return f"{scope.selection()} matches none of the {inventory.size:,} launches. {hint}"

@@ -26,5 +26,6 @@ def install(folder):
     return {
         "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}",
         "LD_LIBRARY_PATH": str(folder),
+        "NCU_BATCH_CUPTI": str(folder / "no-libcupti"),  # which leaves the ncu engine alone
         "XDG_CACHE_HOME": str(folder / "cache"),
     }

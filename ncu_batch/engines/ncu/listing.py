@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ncu_batch.engines.inventory import InjectedFacts, build_inventory, read_facts
+from ncu_batch.engines.inventory import InjectedFacts, build_inventory, read_facts, too_few_steps
 from ncu_batch.engines.ncu import nsys
 from ncu_batch.engines.ncu.find import Tool
 from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan
@@ -129,11 +129,7 @@ def _judge(
     inventory = build_inventory(trace, members, told, request)
     if stopped and not (inventory and inventory.facts.limited):
         return replace(outcome, end="stopped", detail="ended before --max-launches was reached"), None
-    steps, counted = request.scope.steps, max((counts[-1] for counts in told["steps"].values()), default=0)
-    if steps and counted < steps[1] and not stopped:
-        detail = f"--steps {steps[0]}:{steps[1]} needs {steps[1]} steps, and the program ended after {counted}."
-        if not told["torch"]:
-            detail += " Steps are counted in PyTorch programs only, and not under python -I or -S: use --max-launches."
+    if not stopped and (detail := too_few_steps(request, told)):
         return replace(crashed, cause="request", detail=detail), None
     if inventory is None:
         where = " inside its window" if len(trace.launches) else ""

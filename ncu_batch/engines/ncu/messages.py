@@ -20,10 +20,6 @@ _CAUSES: tuple[tuple[Cause, str], ...] = (
     ),
     ("replay", r"Failed to (save|restore) (?!profile result)|[Oo]ut ?[Oo]f ?[Mm]emory|LaunchFailed|Replay\w*Fail"),
 )
-PERMISSION_FIX = (
-    "Run as root (in a container, with --cap-add=SYS_ADMIN), or have an administrator put "
-    "`options nvidia NVreg_RestrictProfilingToAdminUsers=0` in /etc/modprobe.d/nvidia-profiling.conf and reboot."
-)
 
 
 class Messages:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ncu_batch.engines.base import Check, Setup
 from ncu_batch.engines.ncu import ncu
 from ncu_batch.engines.ncu.find import Tool, find_ncu, find_nsys
-from ncu_batch.engines.ncu.messages import PERMISSION_FIX, Messages
+from ncu_batch.engines.ncu.messages import Messages
 from ncu_batch.engines.ncu.records import Filter, NcuPlan
 from ncu_batch.examples import TINY_MATMUL
 from ncu_batch.metrics import formulas
@@ -28,7 +28,7 @@ from ncu_batch.store.cache import keep, recall
 if TYPE_CHECKING:
     from ncu_batch.execution.session import Machine
 
-NO_PERMISSION = f"The driver does not let this user read GPU counters (ERR_NVGPUCTRPERM). {PERMISSION_FIX}"
+NO_PERMISSION = f"The driver does not let this user read GPU counters (ERR_NVGPUCTRPERM). {gpu.PERMISSION_FIX}"
 _LOCKS_BY_DEVICE = (2025, 3)  # an older ncu has one lock for the whole machine
 
 

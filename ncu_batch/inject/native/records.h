@@ -50,6 +50,7 @@ struct Status {
   uint64_t other_stream = 0;    // whether the launch before it went to another stream
   uint64_t saved = 0;           // whether all that was launched is on disk
   uint64_t all_launches = 0;
+  uint64_t over = 0;  // whether it has saved for the last time
 };
 
 // Nanoseconds on the clock that all processes of the machine share.

@@ -1,5 +1,6 @@
 #include "session.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <utility>
@@ -13,6 +14,14 @@ constexpr uint64_t second = 1'000'000'000;
 
 // Processes tell each other, and ncu-batch tells them, through files that exist or not.
 bool is_signalled(const char* name) { return access((order()->scratch + '/' + name).c_str(), F_OK) == 0; }
+
+// Labels know autograd's threads by their names.
+void name_thread() {
+  thread_local bool named = false;
+  std::array<char, 16> name{};
+  if (std::exchange(named, true) || pthread_getname_np(pthread_self(), name.data(), name.size())) return;
+  Event("thread").with("id", thread_id()).with("name", name.data()).write();
+}
 
 }  // namespace
 
@@ -61,6 +70,8 @@ void Session::launch_begins(CUcontext handle, CUstream stream, const Work& work,
     records().flush();
   }
   Context& own = context(handle);
+  own.needs |= work.needs;
+  name_thread();
   has_collectives_ |= work.collective;
   status_.kernel = work.kernel;
   status_.other_stream = status_.all_launches && key(stream) != last_stream_;
@@ -93,7 +104,8 @@ void Session::place_boundary(CUcontext handle, Context& own, const Work& work) {
   const bool is_covered = (needed & ~profiler.counters()) == 0;
   const bool at_step_end = finished_steps() != steps_at_last_launch_;
   const bool may_wait = !delayed_ && (!has_collectives_ || at_step_end);
-  const bool wants_own_value = order()->per_launch && work.needs && status_.launches >= order()->skip;
+  const uint64_t skip = had_region_ == order()->wait_for_region ? order()->skip : 0;  // it was counted in that window
+  const bool wants_own_value = order()->per_launch && work.needs && status_.launches >= skip;
   const bool chosen = is_open && may_wait && (wants_own_value || work.delay || tick_is_due(profiler));
   const bool forced = (needed || (work.delay && profiler.counters())) && (!is_open || !is_covered);
   if (!chosen && !forced) return;
@@ -182,6 +194,15 @@ void Session::region_opens() {
   write_whole_file(order()->scratch + "/region", "");
   Event("region").with("opens", true).with("time", now()).write();
   records().flush();
+  // Setting up takes half a second, which would otherwise fall inside the program's first step.
+  for (auto& entry : contexts_) {
+    Context& own = entry.second;
+    if (!own.needs || own.failed || order()->isolate || !captures_.empty()) continue;
+    guarded(own, [&] {
+      const CurrentContext current(entry.first);
+      place_boundary(entry.first, own, Work{0, 0, own.needs});
+    });
+  }
 }
 
 // A stop without a start only saves. The injected Python uses that before `os._exit`.
@@ -227,6 +248,8 @@ void Session::look_around() {
     save();
     release();
     window_ = Window::over;
+    status_.over = 1;
+    Event("finished").write();
   }
   // Saving waits for the GPU, so it is done only when that cannot hold up the program.
   if (!status_.saved && now() - last_launch_.issued > second && gpu_is_idle()) save();

@@ -38,7 +38,8 @@ class Session {
   struct Context {
     CUdevice device = 0;
     std::optional<Profiler> profiler;
-    bool failed = false;  // its launches are still listed
+    CounterSet needs = 0;  // of all its launches so far
+    bool failed = false;   // its launches are still listed
   };
 
   static std::pair<CUstream, uint32_t> key(CUstream stream);

@@ -27,6 +27,8 @@ def install(torch: Any, settings: Dict[str, Any]) -> None:
 
     if has_nvtx and (settings.get("annotate") or settings.get("inventory")):
         _save_nvtx_at_exit(torch, 0 if settings.get("native") else _NSYS_SAVES_AFTER)
+    if settings.get("native"):  # torch's profiler cannot have CUPTI too, and the user is told so
+        wrapping.around(torch.autograd.profiler, "_prepare_profiler", lambda *_: hooks.tell("profiler", True))
     labels = None
     if settings.get("annotate") and wrapping.version(torch) < _OLDEST_LABELLED:
         wrapping.note(

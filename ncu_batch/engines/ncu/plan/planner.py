@@ -12,10 +12,10 @@ from ncu_batch.engines.ncu.plan.drift import stand_alone_plan
 from ncu_batch.engines.ncu.plan.recovery import assign_blame
 from ncu_batch.engines.ncu.plan.strategies import launch_by_launch
 from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan
-from ncu_batch.labels import range_names
 from ncu_batch.metrics.counters import is_exact
 from ncu_batch.model.attempt import Stop
 from ncu_batch.model.run import Job
+from ncu_batch.totals.selection import nothing_selected
 
 _FIRST_LOOK = 3.0  # seconds of GPU work, after which --max-launches first looks whether it has enough
 _CURABLE = {
@@ -97,25 +97,13 @@ def _inventory_plan(job: Job, attempts: Sequence[NcuAttempt], forgiven: int) -> 
 def _refusal(measurements: Measurements) -> Stop | None:
     request = measurements.job.request
     if not measurements.selected.any():
-        return Stop("refused", _nothing_selected(measurements))
+        return Stop("refused", nothing_selected(measurements.inventory, request.scope))
     flag = "--strategy range" if request.strategy == "range" else "--verify" if request.verify else None
     if request.verify and not any(map(is_exact, measurements.counters)):
         return Stop("refused", "--verify compares exact counts, and none of these metrics is one. Leave it out.")
     if flag and (reason := ranges.refusal(measurements)):
         return Stop("refused", f"{flag} needs a range, but {reason}. Leave out {flag}.")
     return None
-
-
-def _nothing_selected(measurements: Measurements) -> str:
-    inventory, scope = measurements.inventory, measurements.job.request.scope
-    known = range_names(inventory.launches["nvtx"]) if "nvtx" in inventory.launches else []
-    if scope.nvtx and not set(scope.nvtx) & set(known):
-        hint = (
-            f"The ranges around launches are: {', '.join(known[:20])}." if known else "No launch is in an NVTX range."
-        )
-    else:
-        hint = f"The kernels include: {'; '.join(name[:60] for name in inventory.names[:5])}."
-    return f"{scope.selection()} matches none of the {inventory.size:,} launches. {hint}"
 
 
 def _profiler_failure(measurements: Measurements, attempts: Sequence[NcuAttempt]) -> Stop | None:

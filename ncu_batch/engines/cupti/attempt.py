@@ -1,0 +1,58 @@
+"""The plan of a cupti attempt, and what it brings back."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import pandas as pd
+
+from ncu_batch.metrics.counters import is_exact
+from ncu_batch.model.attempt import Attempt, Plan
+
+GRAPH = "(graph)"  # in place of a kernel's name, for the launch of any graph
+
+
+@dataclass(frozen=True, kw_only=True)
+class CuptiPlan(Plan):
+    engine: str = "cupti"
+    annotate: bool = False
+    per_launch: bool = False  # a boundary before each launch that can move a counter
+    ticks: bool = True  # a boundary about once a second, so that a kill loses little
+    wait_for_region: bool = False  # count nothing before the profiler region opens
+    skip: int = 0  # launches at the window's start that an earlier attempt has values for
+    joined: tuple[str, ...] = ()  # kernels that get no boundary, since one stalled there
+    informed: bool = False  # the proofs of earlier attempts choose the counters
+    patience: float = 0.0  # seconds inside one boundary
+    margin: int = 1  # the program is ended after this many times --max-launches
+
+    @property
+    def isolates(self) -> bool:
+        """True if a range closes right after its launch. Ranges that touch would also count the traffic of copies."""
+        return not all(map(is_exact, self.counters))
+
+    @property
+    def patches_code(self) -> bool:
+        """True if counting slows the kernels, so that their durations mean nothing."""
+        return any("sass" in counter for counter in self.counters)
+
+
+@dataclass(frozen=True, eq=False)
+class CuptiAttempt(Attempt):
+    """One execution of the program. With an inventory it has all three tables.
+
+    places   a row for each launch of the inventory: its `range` (a row of `ranges`, or -1), its `code` (hashes
+             joined by `+`, or empty if unknown), and `call`, which the nodes of one graph launch share
+    ranges   a row for each decoded range, and a column for each counter, NaN where the range did not have it
+    others   the `range` and `code` of launches that are in a range but not in the inventory
+    """
+
+    plan: CuptiPlan
+    _: KW_ONLY
+    places: pd.DataFrame | None = None
+    ranges: pd.DataFrame | None = None
+    others: pd.DataFrame | None = None
+    errors: tuple[str, ...] = ()  # why CUPTI did not count
+    hidden: str = ""  # why launches may be absent from the inventory, though the program ran to its end
+
+    @property
+    def is_whole(self) -> bool:
+        """True if its inventory has every launch of the window."""
+        return self.inventory is not None and self.outcome.whole and not self.hidden

@@ -1,0 +1,97 @@
+"""Works out what an attempt's ranges say about each launch. It is pure.
+
+A range counts only if every launch in it that can move the counter is in scope. With one such launch it gives that
+launch's value. With several it gives their sum, which is never shared out.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from ncu_batch.engines.cupti.attempt import CuptiAttempt
+from ncu_batch.metrics.counters import is_exact, tensor_path
+from ncu_batch.metrics.opcodes import can_move
+from ncu_batch.model.attempt import Proof
+from ncu_batch.model.launch import Floats, Indices, Mask, categories, codes
+from ncu_batch.totals.table import Number, exact_sum, grouped_sums
+
+COLLECTIVE = "(collective)"  # in place of a code: it is never read, and does no tensor work
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """One counter over the launches of one execution."""
+
+    values: Floats  # NaN where a launch has no value of its own
+    zero: Mask  # proven by the launch's code
+    shared: Indices  # the range that holds a launch with no value of its own, or -1
+    sums: Floats  # by range
+
+    def ranged(self, selected: Mask) -> Mask:
+        """Returns the launches whose shared range is wholly selected."""
+        spoilt = np.unique(self.shared[~selected])
+        return (self.shared >= 0) & ~np.isin(self.shared, spoilt)
+
+    def missing(self, selected: Mask) -> Mask:
+        return selected & np.isnan(self.values) & ~self.zero & ~self.ranged(selected)
+
+    def total(self, selected: Mask) -> Number:
+        ranges = np.unique(self.shared[self.ranged(selected)])
+        return exact_sum(self.values[selected]) + exact_sum(self.sums[ranges])
+
+    def refined(self, earlier: "Counts") -> "Counts | None":
+        """Takes launches' values from an earlier execution, where they add up to our ranges. None if any differs."""
+        size = min(len(self.values), len(earlier.values))
+        known = np.full(len(self.values), np.nan)
+        known[:size] = earlier.values[:size]
+        inside = self.shared >= 0
+        has_all = np.bincount(self.shared[inside], np.isnan(known[inside]), len(self.sums)) == 0
+        taken = inside & np.append(has_all, False)[self.shared]
+        sums = grouped_sums(known[taken], self.shared[taken], len(self.sums))
+        if (np.abs(known - self.values) > 0).any() or any(
+            sums[r] != self.sums[r] for r in np.unique(self.shared[taken])
+        ):
+            return None
+        return replace(self, values=np.where(taken, known, self.values), shared=np.where(taken, -1, self.shared))
+
+
+def opcodes_by_code(proofs: Sequence[Proof]) -> dict[str, tuple[str, ...]]:
+    return {COLLECTIVE: ()} | {proof.code: proof.opcodes for proof in proofs}
+
+
+def is_proven(column: "pd.Series[str]", opcodes: Mapping[str, tuple[str, ...]]) -> Mask:
+    """For each launch, whether all code that it may have run has been disassembled."""
+    known = [all(code in opcodes for code in joined.split("+")) for joined in categories(column)]
+    return np.array(known, dtype=np.bool_)[codes(column)]
+
+
+def _can_move(column: "pd.Series[str]", opcodes: Mapping[str, tuple[str, ...]], counter: str) -> Mask:
+    found = (
+        [opcode for code in joined.split("+") for opcode in opcodes.get(code, ())] for joined in categories(column)
+    )
+    return np.array([can_move(each, counter) for each in found], np.bool_)[codes(column)] | ~is_proven(column, opcodes)
+
+
+def counts_of(attempt: CuptiAttempt, counter: str) -> Counts:
+    assert attempt.places is not None and attempt.ranges is not None and attempt.others is not None
+    places, others, opcodes = attempt.places, attempt.others, opcodes_by_code(attempt.proofs)
+    size, place = len(attempt.ranges), places["range"].to_numpy(np.int64)
+    # One more entry, for the launches outside any range.
+    sums = np.append(attempt.ranges[counter] if counter in attempt.ranges else np.full(size, np.nan), np.nan)
+    sums[others["range"].to_numpy(np.int64)[_can_move(others["code"], opcodes, counter)]] = np.nan
+    moves = _can_move(places["code"], opcodes, counter)
+
+    def movers() -> Indices:
+        return np.bincount(place[moves] % (size + 1), minlength=size + 1)[place]
+
+    if tensor_path(counter):  # measurements have the last word: work in a range of proven zeros voids their proofs
+        code = codes(places["code"])
+        moves |= np.isin(code, code[(sums[place] > 0) & (movers() == 0)])
+    counted = moves & ~np.isnan(sums[place])
+    alone = counted & ((movers() == 1) | (sums[place] == 0))
+    shared = counted & ~alone
+    if not is_exact(counter):  # between two launches there may be copies, and a graph may hold some
+        shared[:] = False
+    return Counts(np.where(alone, sums[place], np.nan), ~moves, np.where(shared, place, -1), sums[:size])

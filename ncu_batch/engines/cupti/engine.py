@@ -1,0 +1,108 @@
+"""The cupti engine behind the protocol."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ncu_batch.engines.base import Check, Engine, Preview
+from ncu_batch.engines.cupti import storage, tools
+from ncu_batch.engines.cupti.assessment import CuptiAssessment
+from ncu_batch.engines.cupti.attempt import CuptiAttempt, CuptiPlan
+from ncu_batch.engines.cupti.tools import CuptiSetup
+from ncu_batch.metrics.counters import is_additive, is_exact
+from ncu_batch.metrics.formulas import NAMED
+from ncu_batch.model.errors import Error
+from ncu_batch.model.request import Request
+from ncu_batch.model.run import Job
+from ncu_batch.store.folder import AttemptFolder, RunFolder
+
+if TYPE_CHECKING:
+    from ncu_batch.execution.session import Machine, Session
+
+# Cycles and times are not among these: a range also holds the idle time around its launch.
+_AMOUNT = re.compile(r"_(bytes|sectors|requests|inst|ops)[_.]")
+_TRAFFIC = ("dram_bytes", "l2_bytes")
+
+
+class CuptiEngine(Engine[CuptiSetup, CuptiPlan, CuptiAttempt]):
+    name = "cupti"
+    lost_without = "every run needs ncu and nsys, three or more starts, and ten to a hundred times as long a launch"
+
+    def refusal(self, request: Request) -> str | None:
+        chosen = {
+            "--strategy per-kernel": request.strategy == "per-kernel",
+            "--clock-control base": request.clock_control != "none",
+            "--ncu": request.ncu and request.engine == "auto",
+            "--nsys": request.nsys and request.engine == "auto",
+        }
+        if flag := next((flag for flag, given in chosen.items() if given), None):
+            return f"{flag} is for the ncu engine"
+        for metric in request.metrics:
+            # A name that is no full counter name is left to `prepare`, which suggests the right one.
+            is_counter = "." in metric or metric.startswith(("launch__", "device__", "sass__", "profiler__"))
+            if is_counter and not (is_additive(metric) and _AMOUNT.search(metric)):
+                return f"{metric} is no sum of operations, instructions or traffic"
+            if request.strategy == "range" and (metric in _TRAFFIC or (metric not in NAMED and not is_exact(metric))):
+                return f"with --strategy range, {metric} would also count the program's copies"
+        return None
+
+    def prepare(self, request: Request, machine: "Machine", variables: Mapping[str, str]) -> CuptiSetup:
+        return tools.prepare(request, machine, variables)
+
+    def assess(self, job: Job, attempts: Sequence[CuptiAttempt]) -> CuptiAssessment:
+        return CuptiAssessment(job, attempts)
+
+    def run(
+        self,
+        session: "Session",
+        setup: CuptiSetup,
+        folder: AttemptFolder,
+        plan: CuptiPlan,
+        earlier: Sequence[CuptiAttempt],
+    ) -> CuptiAttempt:
+        from ncu_batch.engines.cupti.running import run_program
+
+        run_program(session, setup, folder, plan, earlier)
+        return storage.seal(folder, self.read(folder))
+
+    def read(self, folder: AttemptFolder) -> CuptiAttempt:
+        if not folder.sealed:
+            from ncu_batch.engines.cupti.reading import read_records
+
+            attempt = read_records(folder, RunFolder(folder.path.parents[1]).job().request)
+            if not folder.sealed:  # or a run under way has just removed the records
+                return attempt
+        return storage.read_sealed(folder)
+
+    def recover(self, setup: CuptiSetup, folder: AttemptFolder, earlier: Sequence[CuptiAttempt]) -> CuptiAttempt:
+        from ncu_batch.engines.cupti.proving import Prover
+
+        Prover(setup, storage.code_folder(folder)).prove()
+        return storage.seal(folder, self.read(folder))
+
+    def tidy(self, folder: AttemptFolder) -> None:
+        storage.remove_records(folder)
+
+    def preview(
+        self, setup: CuptiSetup, job: Job, folder: AttemptFolder, earlier: Sequence[CuptiAttempt]
+    ) -> list[Preview]:
+        from ncu_batch.engines.cupti.running import program_variables
+
+        plan = self.assess(job, earlier).next_step()
+        if not isinstance(plan, CuptiPlan):
+            return []
+        variables = program_variables(setup, Path("$TMPDIR", "ncu-batch-*", "order"))
+        return [Preview(plan.why, plan.seconds, job.request.command, variables)]
+
+    def checks(self, request: Request, machine: "Machine | None", variables: Mapping[str, str]) -> Iterator[Check]:
+        for name, find in (("library", tools.find_library), ("nvdisasm", tools.find_disassembler)):
+            try:
+                yield Check(name, True, find(variables))
+            except Error as error:
+                yield Check(name, False, str(error))
+                return
+        yield from super().checks(request, machine, variables)
+
+
+ENGINE = CuptiEngine()

@@ -1,0 +1,68 @@
+"""Asks libcupti what it offers on a chip: `python host.py LIBRARY CHIP [COUNTER ...]` prints JSON. It needs no GPU.
+
+It runs as a process of its own, because a libcupti in the caller's process could break a later `import torch`.
+"""
+
+import ctypes
+import json
+import os
+import sys
+from typing import Any
+
+_METRIC_TYPES = range(3)  # counters, ratios and throughputs
+
+
+class _Host:
+    def __init__(self, path: str, chip: str) -> None:
+        if os.path.exists(neighbour := os.path.join(os.path.dirname(path), "libnvperf_host.so")):
+            ctypes.CDLL(neighbour)  # libcupti loads it by name
+        self.library = ctypes.CDLL(path)
+        self._chip = ctypes.create_string_buffer(chip.upper().encode())
+
+    def _call(self, name: str, *fields: int) -> list[int]:
+        """Each of these functions takes one struct: its size, a reserved word, and fields of one word each."""
+        struct = (ctypes.c_uint64 * (len(fields) + 2))(8 * (len(fields) + 2), 0, *fields)
+        if status := getattr(self.library, f"cuptiProfilerHost{name}")(struct):
+            raise ValueError(f"cuptiProfilerHost{name} returned error {status}")
+        return list(struct)[2:]
+
+    def _new(self) -> int:
+        return self._call("Initialize", 0, ctypes.addressof(self._chip), 0, 0)[3]
+
+    def metrics(self) -> list[str]:
+        host, names = self._new(), []
+        for kind in _METRIC_TYPES:
+            address, count = self._call("GetBaseMetrics", host, kind, 0, 0)[2:]
+            names += [name.decode() for name in (ctypes.c_char_p * count).from_address(address) if name]
+        return names
+
+    def passes(self, counter: str) -> int:
+        """Returns 0 for a counter that does not exist."""
+        host, names = self._new(), (ctypes.c_char_p * 1)(os.fsencode(counter))
+        try:
+            self._call("ConfigAddMetrics", host, ctypes.addressof(names), 1)
+        except ValueError:
+            return 0
+        image = ctypes.create_string_buffer(self._call("GetConfigImageSize", host, 0)[1])
+        self._call("GetConfigImage", host, len(image), ctypes.addressof(image))
+        return self._call("GetNumOfPasses", len(image), ctypes.addressof(image), 0)[2]
+
+
+def answer(path: str, chip: str, *counters: str) -> dict[str, Any]:
+    try:
+        host, version = _Host(path, chip), ctypes.c_uint32()
+        host.library.cuptiGetVersion(ctypes.byref(version))
+        if not hasattr(host.library, "cuptiRangeProfilerEnable"):
+            return {"error": "it is older than CUDA 12.6 Update 2"}
+        if not counters:
+            return {"version": version.value}
+        passes = {counter: host.passes(counter) for counter in counters}
+        return {"version": version.value, "metrics": host.metrics(), "passes": passes}
+    except OSError as error:
+        return {"error": str(error)}
+    except ValueError as error:
+        return {"error": f"it cannot count on {chip}: {error}"}
+
+
+if __name__ == "__main__":
+    print(json.dumps(answer(*sys.argv[1:])))

@@ -1,0 +1,106 @@
+"""Joins a run's attempts, each of which is one execution of the program. It is pure.
+
+The latest execution that reached the end gives the totals. An earlier one with the same launches adds two things: the
+counters that did not fit this one's pass, and single launches' values where they add up to this one's ranges.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+import pandas as pd
+
+from ncu_batch.engines.cupti.attempt import CuptiAttempt
+from ncu_batch.engines.cupti.counts import Counts, counts_of
+from ncu_batch.metrics.counters import is_exact
+from ncu_batch.model.launch import Inventory, Mask, categories, codes
+from ncu_batch.model.request import Scope
+from ncu_batch.totals.selection import selected
+
+
+@dataclass(frozen=True, eq=False)
+class Merged:
+    attempt: CuptiAttempt  # whose launches these are
+    inventory: Inventory
+    scope: Scope
+    counts: dict[str, Counts]
+    drift: str | None = None
+
+    @cached_property
+    def selected(self) -> Mask:
+        return selected(self.inventory, self.scope)
+
+    @cached_property
+    def missing(self) -> dict[str, Mask]:
+        return {counter: counts.missing(self.selected) for counter, counts in self.counts.items()}
+
+    @property
+    def merit(self) -> tuple[bool, bool, bool, int]:
+        """A region's launches beat provisional ones, and few missing beat many."""
+        missing = sum(int(launches.sum()) for launches in self.missing.values())
+        covered = -missing if self.attempt.is_whole else int(self.selected.sum()) * max(len(self.counts), 1) - missing
+        settled = self.attempt.outcome.whole or self.inventory.facts.window != "program"
+        return bool(self.attempt.plan.counters), self.attempt.is_whole, settled, covered
+
+
+def alone(attempt: CuptiAttempt, counters: Sequence[str], scope: Scope) -> Merged:
+    assert attempt.inventory
+    return Merged(attempt, attempt.inventory, scope, {counter: counts_of(attempt, counter) for counter in counters})
+
+
+def merge(attempts: Sequence[CuptiAttempt], counters: Sequence[str], scope: Scope) -> Merged | None:
+    executions = [alone(each, counters, scope) for each in attempts if each.inventory and each.plan.purpose != "verify"]
+    return reduce(_join, executions) if executions else None
+
+
+def _join(earlier: Merged, later: Merged) -> Merged:
+    both_whole = earlier.attempt.is_whole and later.attempt.is_whole
+    if earlier.inventory.facts.window != later.inventory.facts.window or (
+        not both_whole and earlier.merit > later.merit
+    ):
+        return max(later, earlier, key=lambda each: each.merit)
+    drift = _first_difference(earlier.inventory, later.inventory, both_whole)
+    counts = dict(later.counts)
+    for counter, own in later.counts.items():
+        if drift:
+            break
+        before = earlier.counts[counter]
+        earlier_has_all = both_whole and not earlier.missing[counter].any()
+        refined = own.refined(before) if is_exact(counter) else own
+        if refined is None or (is_exact(counter) and earlier_has_all and _sum_differs(earlier, later, counter)):
+            drift = f"the same launches counted different amounts of {counter}"
+        elif both_whole and earlier.missing[counter].sum() < later.missing[counter].sum():
+            counts[counter] = before
+        else:
+            counts[counter] = refined
+    if drift:
+        return replace(max(later, earlier, key=lambda each: each.merit), drift=drift)
+    timed = earlier if both_whole and later.attempt.plan.patches_code else later
+    return replace(later, inventory=timed.inventory, counts=counts, drift=earlier.drift)
+
+
+def _sum_differs(earlier: Merged, later: Merged, counter: str) -> bool:
+    whole, other = (each.counts[counter].total(each.selected) for each in (earlier, later))
+    return other > whole if later.missing[counter].any() else other != whole
+
+
+def _first_difference(earlier: Inventory, later: Inventory, both_whole: bool) -> str | None:
+    size = min(earlier.size, later.size)
+    differs = np.zeros(size, dtype=np.bool_)
+    for column in ("kernel", "grid", "block"):
+        own = earlier.launches[column]
+        differs |= codes(later.launches[column], categories(own))[:size] != codes(own)[:size]
+    if len(earlier.processes) > 1 or len(later.processes) > 1:
+        differs |= codes(later.launches["process"], earlier.processes)[:size] != earlier.process[:size]
+    if differs.any():
+        at = int(np.argmax(differs))
+        first, second = (_describe(each.launches.iloc[at]) for each in (earlier, later))
+        return f"launch {at} was ({first}) at one start and ({second}) at another"
+    if both_whole and earlier.size != later.size:
+        return f"there were {earlier.size:,} launches at one start and {later.size:,} at another"
+    return None
+
+
+def _describe(launch: "pd.Series[str]") -> str:
+    return f"{launch['name'][:80]}, grid {launch['grid']}, block {launch['block']}"

@@ -1,0 +1,67 @@
+"""Writes the order that the native library follows. `inject/native/order.h` describes its keys."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from ncu_batch.engines.cupti.attempt import GRAPH, CuptiPlan
+from ncu_batch.engines.cupti.tools import CuptiSetup
+from ncu_batch.metrics.counters import tensor_path
+from ncu_batch.metrics.opcodes import can_move
+from ncu_batch.model.attempt import Proof
+
+# An instruction has 128 bits. Its low 12 name its family, and further bits its types: here, those that are set and
+# those that are clear. NVIDIA documents none of this, so it only chooses counters, and the disassembler is the proof.
+ENCODINGS: tuple[tuple[str, tuple[int, ...], tuple[int, ...], tuple[int, ...]], ...] = (
+    ("HMMA.F16", (0x23C,), (), (76, 82, 83)),
+    ("HMMA.F32", (0x23C,), (76,), (82, 83)),
+    ("HMMA.F32.BF16", (0x23C,), (82,), ()),
+    ("HMMA.F32.TF32", (0x23C,), (83,), ()),
+    ("HGMMA.F16", (0x9F0, 0xDF0), (), (75, 76, 77)),
+    ("HGMMA.F32", (0x9F0, 0xDF0), (75,), (76, 77)),
+    ("HGMMA.F32.BF16", (0x9F0, 0xDF0), (76,), ()),
+    ("HGMMA.F32.TF32", (0x9F0, 0xDF0), (77,), ()),
+    ("IMMA.S8", (0x237,), (), (72, 83)),
+    ("IMMA.SP.S8", (0x237,), (72,), (83,)),
+    ("IMMA.S4", (0x237,), (83,), (72,)),
+    ("IMMA.SP.S4", (0x237,), (72, 83), ()),
+    ("BMMA", (0x23D,), (), ()),
+    ("DMMA", (0x23F,), (), ()),
+    ("QMMA", (0x27A,), (), ()),
+    ("IGMMA", (0x9F1, 0xDF1), (), ()),
+    ("BGMMA", (0x9F2, 0xDF2), (), ()),
+    ("QGMMA", (0x9F3, 0xDF3), (), ()),
+    ("UTCHMMA", (0x5EA, 0x9EA), (), (72, 73)),
+    ("UTCIMMA", (0x5EA, 0x9EA), (72,), (73,)),
+    ("UTCQMMA", (0x5EA, 0x9EA), (72, 73), ()),
+)
+# Library kernels that spin until the host has queued what follows: XLA's autotuner times its trials that way.
+_DELAYS = ("DelayKernel",)
+# A process that launches one of these gets no boundary inside a step. `is_communication` decides what is reported.
+_COLLECTIVES = ("ncclDevKernel", "ncclKernel", "ncclSym", "cross_device_reduce_", "nvshmemi_", "7deep_ep")
+
+
+def order_text(plan: CuptiPlan, setup: CuptiSetup, proofs: Sequence[Proof], records: Path, scratch: Path) -> str:
+    """`proofs` are those of earlier attempts."""
+    lines = [f"records {records}", f"scratch {scratch}", *(f"cupti {path}" for path in setup.cupti)]
+    lines += (f"delay {part}" for part in _DELAYS)
+    lines += (f"collective {part}" for part in _COLLECTIVES)
+    lines += (f"joined {kernel}" for kernel in plan.joined)
+    lines += [f"wait_for_region {plan.wait_for_region:d}", f"per_launch {plan.per_launch:d}", f"skip {plan.skip}"]
+    lines += [f"isolate {plan.isolates:d}", f"ticks {plan.ticks:d}", *_counter_lines(plan, proofs)]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _counter_lines(plan: CuptiPlan, proofs: Sequence[Proof]) -> Iterator[str]:
+    def moved_by(opcodes: Iterable[str]) -> int:
+        return sum(1 << place for place, counter in enumerate(plan.counters) if can_move(opcodes, counter))
+
+    yield from (f"counter {counter}" for counter in plan.counters)
+    yield f"always {moved_by(())}"
+    if plan.joined and not plan.isolates:
+        joined = (proof for proof in proofs if proof.kernel in plan.joined or GRAPH in plan.joined)
+        yield f"preload {moved_by({opcode for proof in joined for opcode in proof.opcodes})}"
+    if any(map(tensor_path, plan.counters)):
+        yield from (f"code {moved_by(proof.opcodes)} {proof.code}" for proof in proofs)
+        for opcode, families, ones, zeros in ENCODINGS:
+            value, clear = (sum(1 << bit - 64 for bit in bits) for bits in (ones, zeros))
+            yield from (f"pattern {family} {value | clear} {value} {moved_by([opcode])}" for family in families)

@@ -1,0 +1,110 @@
+"""Reads the folder of records that the library wrote for one process. `inject/native/records.h` has the layouts.
+
+A kill can cut any file short, so each is read up to its last whole record.
+"""
+
+import json
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def _layout(wide: str, narrow: str = "", sizes: bool = False) -> np.dtype[np.void]:
+    fields: list[tuple[Any, ...]] = [(name, "<i8") for name in wide.split()]
+    fields += [(name, "<u4") for name in narrow.split()]
+    return np.dtype(fields + ([("grid", "<u4", 3), ("block", "<u4", 3)] if sizes else []))
+
+
+_LAUNCH = _layout("issued", "correlation kernel graph range thread device", sizes=True)
+_TRACE = _layout("start end node", "correlation name device stream", sizes=True)
+_COPY = _layout("start end")
+_NVTX = _layout("time opened", "thread kind")
+_NVTX_KINDS = ("mark", "push", "span")  # and last, the end of a range
+_STATUS = _layout("launches boundary_since boundary_time kernel other_stream saved all_launches over")
+
+
+def read_statuses(scratch: Path) -> dict[str, Any]:
+    """Returns each process's latest `Status`, by the name of its folder."""
+    contents = {file.stem: file.read_bytes() for file in scratch.glob("*.status")}
+    return {name: np.frombuffer(data, _STATUS)[0] for name, data in contents.items() if len(data) == _STATUS.itemsize}
+
+
+def read_processes(records: Path) -> list["ProcessRecords"]:
+    """Returns the processes that used CUDA, in the order in which they began."""
+    found = sorted((ProcessRecords(path) for path in records.glob("*-*")), key=lambda process: process.began)
+    return [process for process in found if process.events["start"] or process.events["blind"]]
+
+
+@dataclass(frozen=True, eq=False)
+class ProcessRecords:
+    folder: Path
+
+    @property
+    def pid(self) -> int:
+        return int(self.folder.name.partition("-")[0])
+
+    @property
+    def began(self) -> int:
+        return int(self.folder.name.partition("-")[2])
+
+    def _bytes(self, name: str) -> bytes:
+        with suppress(FileNotFoundError):
+            return (self.folder / name).read_bytes()
+        return b""
+
+    def _array(self, name: str, layout: np.dtype[np.void]) -> Any:
+        data = self._bytes(name)
+        return np.frombuffer(data, layout, len(data) // layout.itemsize)
+
+    @cached_property
+    def events(self) -> dict[str, list[dict[str, Any]]]:
+        """By kind. Each has its `line` in the file."""
+        events = defaultdict(list)
+        with suppress(ValueError):  # nothing after a damaged line is trusted
+            for number, line in enumerate(self._bytes("events").decode(errors="replace").split("\n")[:-1]):
+                event = json.loads(line)
+                events[event["event"]].append(event | {"line": number})
+        return events
+
+    @cached_property
+    def launches(self) -> Any:
+        """The calls that launched a kernel or a graph, as far as the events describe what they launched."""
+        launches = self._array("launches", _LAUNCH)
+        described = (launches["kernel"] <= len(self.events["kernel"])) & (
+            launches["graph"] <= len(self.events["graph"])
+        )
+        return launches[np.logical_and.accumulate(described & (launches["issued"] > 0))]
+
+    @cached_property
+    def trace(self) -> Any:
+        trace = self._array("trace", _TRACE)
+        return trace[trace["name"] < len(self.events["name"])]
+
+    @property
+    def copies(self) -> Any:
+        return self._array("copies", _COPY)
+
+    @property
+    def saved_until(self) -> float:
+        """The time up to which all is on disk: infinite if the process launched nothing after it last saved."""
+        saves = [each for each in self.events["saved"] if each["launches"] <= len(self.launches)]
+        last_save = saves[-1] if saves else {"line": -1, "time": 0}
+        return last_save["time"] if any(e["line"] > last_save["line"] for e in self.events["working"]) else np.inf
+
+    def nvtx(self, end: int) -> tuple[pd.DataFrame, list[bytes]]:
+        """Returns the marks and ranges, and their texts. A range that was left open lasts until `end`."""
+        records, texts = self._array("nvtx", _NVTX), self._bytes("texts").split(b"\0")[:-1]
+        is_end = records["kind"] >= len(_NVTX_KINDS)
+        opened, closings = records[~is_end][: len(texts)], records[is_end]
+        closings = closings[(closings["opened"] >= 0) & (closings["opened"] < len(opened))]
+        ends = np.where(opened["kind"] == 0, opened["time"], end)
+        ends[closings["opened"]] = closings["time"]
+        kinds = pd.Categorical.from_codes(opened["kind"].astype(np.int8), pd.Index(_NVTX_KINDS))
+        columns = {"pid": self.pid, "thread": opened["thread"], "start": opened["time"], "end": ends, "kind": kinds}
+        return pd.DataFrame(columns), texts[: len(opened)]

@@ -1,0 +1,110 @@
+"""Starts the program with the library in it, and watches it."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ncu_batch.engines.cupti.attempt import GRAPH, CuptiAttempt, CuptiPlan
+from ncu_batch.engines.cupti.order import order_text
+from ncu_batch.engines.cupti.proving import Prover
+from ncu_batch.engines.cupti.records import ProcessRecords, read_statuses
+from ncu_batch.engines.cupti.storage import Ending, code_folder, keep_ending, records_folder
+from ncu_batch.engines.cupti.tools import CuptiSetup
+from ncu_batch.execution.session import Session
+from ncu_batch.execution.start import Poll, Start, Verdict
+from ncu_batch.model.words import span
+from ncu_batch.store.folder import AttemptFolder
+
+_SILENCE = 900.0  # outside boundaries: a first compile or an idle server can be this quiet
+_ADVISE_AFTER = 60.0  # seconds spent in boundaries
+_TIME_TO_SAVE = 5.0
+
+
+def program_variables(setup: CuptiSetup, order: Path) -> dict[str, str]:
+    loaders = ("CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH")
+    return dict.fromkeys(loaders, setup.library) | {"NCU_BATCH_ORDER": str(order)}
+
+
+def run_program(
+    session: Session, setup: CuptiSetup, folder: AttemptFolder, plan: CuptiPlan, earlier: Sequence[CuptiAttempt]
+) -> None:
+    """Leaves the library's records, the proofs and the `Ending` in the attempt's folder."""
+    request, records = session.job.request, records_folder(folder).absolute()
+    code_folder(folder).mkdir(parents=True)
+    prover = Prover(setup, code_folder(folder))
+    with Start(session, folder) as start, prover.meanwhile():
+        order = start.scratch / "order"
+        proofs = [proof for attempt in earlier for proof in attempt.proofs]
+        # Through a link, since the order is read line by line, and a run's folder may have any name.
+        (start.scratch / "records").symlink_to(records)
+        order.write_bytes(os.fsencode(order_text(plan, setup, proofs, start.scratch / "records", start.scratch)))
+        watchdog = _Watchdog(start, plan, sum(attempt.outcome.cause == "silence" for attempt in earlier))
+        settings = {"inventory": True, "native": True, "annotate": plan.annotate, "timed_steps": request.timed_steps}
+        variables = program_variables(setup, order)
+        verdict = start.run(plan, [], settings, watchdog, None, variables, before_stop=watchdog.have_counts_saved)
+        end, detail = verdict or ("finished", "")
+        ending = Ending(
+            end, detail, start.seconds, start.exit_code, start.log.ending(), watchdog.cause, watchdog.kernel
+        )
+        keep_ending(folder, ending, start.facts)
+    prover.prove()
+
+
+class _Watchdog:
+    """Only time inside a boundary is a stall of our making. Elsewhere, launches and output are the signs of life."""
+
+    def __init__(self, start: Start, plan: CuptiPlan, silences: int) -> None:
+        self._start, self._plan, self._request = start, plan, start.session.job.request
+        self._allowed_silence = float("inf") if self._request.attempt_timeout else _SILENCE * 4**silences
+        self._silence, self._launches, self._advised = 0.0, 0, False
+        self._waits: dict[tuple[str, int], float] = {}  # in each boundary that is open
+        self.cause = ""
+        self.kernel: str | None = None
+
+    def __call__(self, poll: Poll) -> Verdict | None:
+        statuses, console = read_statuses(self._start.scratch), self._start.session.console
+        in_window = sum(int(status["launches"]) for status in statuses.values())
+        console.advance(in_window)
+        if self._request.scope.max_launches and in_window >= self._request.scope.max_launches * self._plan.margin:
+            return "stopped", ""
+        in_boundaries = sum(int(status["boundary_time"]) for status in statuses.values()) / 1e9
+        if in_boundaries > _ADVISE_AFTER and self._plan.per_launch and not self._advised:
+            self._advised = True
+            console.say(
+                f"counting launch by launch has cost {span(in_boundaries)} so far. --strategy range gives totals at "
+                "the program's own speed, and --steps 3:5 measures a loop's steps alone."
+            )
+        open_now = [(name, int(status["boundary_since"])) for name, status in statuses.items()]
+        self._waits = {key: self._waits.get(key, 0.0) + poll.seconds for key in open_now if key[1]}
+        for (name, _), seconds in self._waits.items():
+            if seconds > self._plan.patience and _is_alive(name):
+                self.cause = "streams" if statuses[name]["other_stream"] else "boundary"
+                self.kernel = self._kernel_name(name, int(statuses[name]["kernel"]))
+                return "stalled", f"a boundary waited {seconds:.0f} s for the GPU"
+        launches = sum(int(status["all_launches"]) for status in statuses.values())
+        self._silence = 0.0 if poll.program_output or launches != self._launches else self._silence + poll.seconds
+        self._launches = launches
+        if self._silence > self._allowed_silence:
+            self.cause = "silence"
+            return "stalled", f"no output and no new launches for {span(self._silence)}"
+        return None
+
+    def _kernel_name(self, process: str, kernel: int) -> str:
+        kernels = ProcessRecords(records_folder(self._start.folder) / process).events["kernel"]
+        return str(kernels[kernel - 1]["kernel"]) if 0 < kernel <= len(kernels) else GRAPH
+
+    def have_counts_saved(self) -> None:
+        """Asks every process to save what it has counted, and waits a little for that."""
+        (self._start.scratch / "finish").touch()
+        deadline = time.monotonic() + (0.0 if self.kernel else _TIME_TO_SAVE)
+        while time.monotonic() < deadline:
+            if all(
+                status["over"] or not _is_alive(name) for name, status in read_statuses(self._start.scratch).items()
+            ):
+                return
+            time.sleep(0.02)
+
+
+def _is_alive(process: str) -> bool:
+    return os.path.exists(f"/proc/{process.partition('-')[0]}")

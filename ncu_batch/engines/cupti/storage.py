@@ -1,0 +1,86 @@
+"""The files of a cupti attempt. The library's records stay in its folder until it is sealed, so a kill loses none."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from ncu_batch.engines.cupti.attempt import CuptiAttempt, CuptiPlan
+from ncu_batch.model.attempt import End, Outcome, Proof
+from ncu_batch.model.launch import Inventory, ProgramInfo
+from ncu_batch.store.files import read_json, write_json
+from ncu_batch.store.folder import AttemptFolder
+
+_TABLES = ("places", "ranges", "others")
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How the program ended, as the watchdog saw it."""
+
+    end: End = "interrupted"
+    detail: str = "salvaged"
+    seconds: float = 0.0
+    exit_code: int | None = None
+    last_output: str = ""
+    cause: str = ""
+    kernel: str | None = None
+
+
+@dataclass(frozen=True)
+class _Seal:
+    outcome: Outcome
+    proofs: tuple[Proof, ...] = ()
+    inventory: ProgramInfo | None = None
+    errors: tuple[str, ...] = ()
+    hidden: str = ""
+
+
+def records_folder(folder: AttemptFolder) -> Path:
+    return folder.path / "records"
+
+
+def code_folder(folder: AttemptFolder) -> Path:
+    return records_folder(folder) / "code"
+
+
+def facts_folder(folder: AttemptFolder) -> Path:
+    return records_folder(folder) / "facts"
+
+
+def keep_ending(folder: AttemptFolder, ending: Ending, facts: Path) -> None:
+    shutil.copytree(facts, facts_folder(folder))
+    write_json(records_folder(folder) / "ending.json", ending)
+
+
+def read_ending(folder: AttemptFolder) -> Ending:
+    path = records_folder(folder) / "ending.json"
+    return read_json(path, Ending) if path.exists() else Ending()
+
+
+def seal(folder: AttemptFolder, attempt: CuptiAttempt) -> CuptiAttempt:
+    inventory = attempt.inventory
+    record = _Seal(
+        attempt.outcome, attempt.proofs, inventory.facts if inventory else None, attempt.errors, attempt.hidden
+    )
+    tables = {name: getattr(attempt, name) for name in _TABLES}
+    folder.seal(record, launches=inventory.launches if inventory else None, **tables)
+    remove_records(folder)
+    return attempt
+
+
+def remove_records(folder: AttemptFolder) -> None:
+    shutil.rmtree(records_folder(folder), ignore_errors=True)
+
+
+def read_sealed(folder: AttemptFolder) -> CuptiAttempt:
+    record = folder.read_seal(_Seal)
+    return CuptiAttempt(
+        folder.number,
+        folder.read_plan(CuptiPlan),
+        record.outcome,
+        inventory=Inventory(folder.read_table("launches"), record.inventory) if record.inventory else None,
+        proofs=record.proofs,
+        errors=record.errors,
+        hidden=record.hidden,
+        **{name: folder.read_table(name) for name in _TABLES if record.inventory},
+    )

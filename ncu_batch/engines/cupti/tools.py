@@ -1,0 +1,151 @@
+"""Finds the native library, libcupti and the disassembler, and turns metrics into counters of one pass each."""
+
+import glob
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from ncu_batch.engines.base import Setup
+from ncu_batch.inject import native
+from ncu_batch.metrics import formulas
+from ncu_batch.metrics.chips import Chip
+from ncu_batch.metrics.counters import TENSOR_OPS, tensor_path
+from ncu_batch.model.errors import BadInput, Error
+from ncu_batch.model.formula import DURATION, Formula, profiled_counters
+from ncu_batch.model.request import Request
+
+if TYPE_CHECKING:
+    from ncu_batch.execution.session import Machine
+
+_FIRST_DRIVER_FOR_CUDA_13 = 580
+_MOST_COUNTERS = 64  # the library keeps a set of them in one word
+
+
+@dataclass(frozen=True, kw_only=True)
+class CuptiSetup(Setup):
+    library: str
+    cupti: tuple[str, ...]  # for a program that has loaded none of its own, the best first
+    disassembler: str  # empty if no counter can be proven zero
+    capability: str
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """The answer of `host.py`."""
+
+    error: str = ""
+    version: int = 0
+    metrics: frozenset[str] = frozenset()
+    passes: dict[str, int] = field(default_factory=dict)
+
+
+def prepare(request: Request, machine: "Machine", variables: Mapping[str, str]) -> CuptiSetup:
+    if variables.get("CUDA_INJECTION64_PATH"):
+        raise Error("another tool is already set to load into the program. Unset CUDA_INJECTION64_PATH.")
+    library, chip = find_library(variables), machine.chip
+    asked = [formulas.named(m, chip) if m in formulas.NAMED else formulas.plain(m) for m in request.metrics]
+    counters = {part for counter in profiled_counters(tuple(asked)) for part in _all_parts(counter, chip)}
+    paths, offer = _usable_cupti(_cupti_paths(request, variables, machine.gpus[0].driver), chip, sorted(counters))
+    resolved = (formulas.resolve(name, chip, offer.metrics) for name in dict.fromkeys(request.metrics))
+    split = tuple(_in_single_passes(formula, chip, offer) for formula in resolved)
+    if len(profiled_counters(split)) > _MOST_COUNTERS:
+        raise Error(f"it reads at most {_MOST_COUNTERS} counters in a run. Ask for fewer metrics, or use --engine ncu.")
+    proves = any(map(tensor_path, profiled_counters(split)))
+    version = f"{offer.version // 10000}.{offer.version // 100 % 100}" if offer.version >= 130000 else "12"
+    return CuptiSetup(
+        formulas=split,
+        versions={"cupti": version},
+        library=library,
+        cupti=paths,
+        disassembler=find_disassembler(variables) if proves else "",
+        capability=machine.gpus[0].capability,
+    )
+
+
+def find_library(variables: Mapping[str, str]) -> str:
+    path = variables.get("NCU_BATCH_LIBRARY") or str(Path(native.__file__).with_name("libncu_batch.so"))
+    if not os.path.isfile(path):
+        raise Error("ncu-batch was installed without its C++ library. Install g++, and then ncu-batch again.")
+    return os.path.abspath(path)
+
+
+def find_disassembler(variables: Mapping[str, str]) -> str:
+    """Our own wheel's comes first: it is the newest, and a disassembler reads the code of older compilers."""
+    places = [f"{folder}/nvidia/cu13/bin/nvdisasm" for folder in sys.path if folder]
+    places += ["nvdisasm", *(f"{home}/bin/nvdisasm" for home in _toolkits(variables))]
+    for place in [named] if (named := variables.get("NCU_BATCH_NVDISASM")) else places:
+        if found := shutil.which(place, path=variables.get("PATH")):
+            return os.path.abspath(found)
+    raise Error("nvdisasm was not found. Run `pip install nvidia-cuda-nvdisasm`, or name one in NCU_BATCH_NVDISASM.")
+
+
+def _toolkits(variables: Mapping[str, str]) -> list[str]:
+    named = filter(None, map(variables.get, ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")))
+    return [*named, *sorted(glob.glob("/usr/local/cuda*"), reverse=True)]
+
+
+def _cupti_paths(request: Request, variables: Mapping[str, str], driver: str) -> list[str]:
+    """The program's own environment comes first: its torch would fail to import beside an older libcupti."""
+    if named := variables.get("NCU_BATCH_CUPTI"):
+        return [os.path.abspath(named)]
+    program = shutil.which(request.command[0], path=variables.get("PATH")) or request.command[0]
+    prefix = glob.escape(os.path.dirname(os.path.dirname(os.path.join(request.cwd, program))))
+    sites = [f"{prefix}/lib/python3*/*-packages", *(glob.escape(folder) for folder in sys.path if folder)]
+    folders = [f"{site}/nvidia/{part}/lib" for site in sites for part in ("cu13", "cuda_cupti")]
+    folders += map(glob.escape, filter(None, variables.get("LD_LIBRARY_PATH", "").split(os.pathsep)))
+    homes = map(glob.escape, _toolkits(variables))
+    folders += [f"{home}/{part}" for home in homes for part in ("lib64", "lib", "extras/CUPTI/lib64")]
+    majors = "[23]" if int(driver.partition(".")[0] or 0) >= _FIRST_DRIVER_FOR_CUDA_13 else "2"
+    found = (path for folder in folders for path in glob.glob(f"{folder}/libcupti.so.1{majors}"))
+    return list(dict.fromkeys(map(os.path.abspath, found)))
+
+
+def _usable_cupti(paths: list[str], chip: Chip, counters: list[str]) -> tuple[tuple[str, ...], _Offer]:
+    faults = []
+    for place, path in enumerate(paths):
+        command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("host.py")), path, chip.name, *counters]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        offer = _Offer("it crashes") if done.returncode else msgspec.json.decode(done.stdout, type=_Offer)
+        if not offer.error:
+            return tuple(paths[place:]), offer
+        faults.append(f"{path}: {offer.error}")
+    raise Error(
+        f"no usable libcupti was found{f' ({faults[0]})' if faults else ''}. It needs a Turing or later GPU, and "
+        "`pip install -U nvidia-cuda-cupti nvidia-cuda-cupti-cu12`. NCU_BATCH_CUPTI names another."
+    )
+
+
+def _parts(counter: str, chip: Chip) -> list[str]:
+    """Returns counters that add up to this one, and may take fewer passes."""
+    ending = counter.removeprefix(TENSOR_OPS).removesuffix(".sum")
+    if not tensor_path(counter) or "_sparsity_" in ending:
+        return []
+    endings = chip.split.get(ending, [f"{ending}_sparsity_off", f"{ending}_sparsity_on"])
+    return [f"{TENSOR_OPS}{each}.sum" for each in endings]
+
+
+def _all_parts(counter: str, chip: Chip) -> Iterator[str]:
+    yield counter
+    for part in _parts(counter, chip):
+        yield from _all_parts(part, chip)
+
+
+def _in_single_passes(formula: Formula, chip: Chip, offer: _Offer) -> Formula:
+    def leaves(counter: str) -> list[str]:
+        if counter == DURATION or offer.passes.get(counter) == 1:
+            return [counter]
+        if counter == formula.name and not offer.passes.get(counter):
+            raise BadInput(f"There is no metric {counter!r} on {chip.name}. Check its suffix.")
+        if not (parts := _parts(counter, chip)):
+            raise Error(f"{formula.name} needs several passes on {chip.name}, which only ncu makes. Use --engine ncu.")
+        return [leaf for part in parts for leaf in leaves(part)]
+
+    terms = tuple(replace(term, counter=leaf) for term in formula.terms for leaf in leaves(term.counter))
+    return replace(formula, terms=terms)
