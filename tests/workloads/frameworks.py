@@ -70,5 +70,48 @@ def ddp():
     dist.destroy_process_group()
 
 
+def four_threads():
+    """Four threads multiply four types on streams of their own, 50 times each, and the process leaves by `os._exit`.
+
+    A product does 2 x 1024^3 FLOPs.
+    """
+    import threading
+
+    import torch
+
+    torch.backends.cuda.matmul.allow_tf32 = True
+    matrices = [torch.ones(1024, 1024, dtype=t).cuda() for t in (torch.half, torch.bfloat16, torch.float, torch.double)]
+
+    def multiply(matrix):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for _ in range(50):
+                matrix @ matrix
+
+    threads = [threading.Thread(target=multiply, args=(matrix,)) for matrix in matrices]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    os._exit(0)
+
+
+def own_profiler():
+    """Thirty bf16 products of 2 x 1024^3 FLOPs, the middle ten under torch's profiler."""
+    import torch
+
+    matrix = torch.ones(1024, 1024, dtype=torch.bfloat16).cuda()
+
+    def multiply():
+        for _ in range(10):
+            matrix @ matrix
+        torch.cuda.synchronize()
+
+    multiply()
+    with torch.profiler.profile() as profile:
+        multiply()
+    multiply()
+    print(len(profile.events()), "events")
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]]()
