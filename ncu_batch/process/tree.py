@@ -35,6 +35,7 @@ class Tree:
     ) -> None:
         """Start the command. The guardian inherits `locks`, so they are held until the last process is gone."""
         self._list_file = list_file
+        list_file.touch()  # the guardian first writes to it a moment after the command has started
         order = (list(command), cwd, str(log.absolute()), str(list_file.absolute()))
         (self.scratch / "guardian").write_bytes(marshal.dumps(order))
         paths = [str(Path(__file__).parents[2]), *(os.path.abspath(path) for path in sys.path if path)]

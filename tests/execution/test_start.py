@@ -88,7 +88,7 @@ def test_a_program_is_over_when_only_orphans_are_left(run):
 def test_the_program_and_its_children_are_listed_and_stopped(run, tmp_path):
     (tmp_path / "train.py").write_text("import subprocess; subprocess.run(['sleep', '600'])")
     listed = tmp_path / "001" / "processes.jsonl"
-    done = run((sys.executable, "train.py"), lambda _: listed.exists() and '"sleep' in listed.read_text() and STOPPED)
+    done = run((sys.executable, "train.py"), lambda _: '"sleep' in listed.read_text() and STOPPED)
     labels = [process.label for process in done.processes.values()]
     assert labels == [f"{os.path.basename(sys.executable)} train.py", "sleep"]
     assert not any(map(psutil.pid_exists, done.processes))
