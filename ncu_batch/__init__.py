@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ncu_batch.api import BadInput, Error, Run, Total, load, run
+    from ncu_batch.api import BadInput, Error, Run, Sweep, Total, load, run
 
 __version__ = "0.1.0"
-__all__ = ["BadInput", "Error", "Run", "Total", "load", "run"]
+__all__ = ["BadInput", "Error", "Run", "Sweep", "Total", "load", "run"]
 
 
 def __getattr__(name: str) -> Any:

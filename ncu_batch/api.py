@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -9,13 +10,16 @@ import pandas as pd
 from ncu_batch.efficiency import Finding, Utilisation, findings, utilisation
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.model.request import DEFAULT_METRIC, Request, Scope
+from ncu_batch.report.sweep.exports import sweep_rows
+from ncu_batch.report.sweep.text import sweep_text
 from ncu_batch.report.text import summary
 from ncu_batch.report.view_options import Slicing, checked_views
 from ncu_batch.report.views import view
 from ncu_batch.runs import load as load_result
+from ncu_batch.sweep import is_sweep, open_sweep
 from ncu_batch.totals.table import Result, Total
 
-__all__ = ["BadInput", "Error", "Run", "Total", "load", "run"]
+__all__ = ["BadInput", "Error", "Run", "Sweep", "Total", "load", "run"]
 
 
 class Run:
@@ -65,9 +69,38 @@ class Run:
         return f"ncu_batch.load({str(self.path)!r})"
 
 
-def load(path: str | os.PathLike[str]) -> Run:
-    """Open a stored run. It needs no GPU."""
-    return Run(load_result(Path(path)))
+class Sweep:
+    """A stored sweep. Get one from `load`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._models = open_sweep(path, quick=True)
+
+    @property
+    def complete(self) -> bool:
+        """Whether every run is complete."""
+        return all(model.state == "complete" for model in self._models)
+
+    @cached_property
+    def runs(self) -> dict[str, list[Run | None]]:
+        """The repeats of each model, by its name. A repeat without a result is None. This reads every run whole."""
+        models = open_sweep(self.path)
+        return {model.name: [Run(run.result) if run.result else None for run in model.repeats] for model in models}
+
+    def table(self) -> pd.DataFrame:
+        """Returns the rows of `report --csv`, one for each model. Unknown is None or NaN."""
+        return sweep_rows(self._models).infer_objects()
+
+    def __str__(self) -> str:
+        return sweep_text(self._models)
+
+    def __repr__(self) -> str:
+        return f"ncu_batch.load({str(self.path)!r})"
+
+
+def load(path: str | os.PathLike[str]) -> Run | Sweep:
+    """Opens a stored run or sweep. It needs no GPU."""
+    return Sweep(Path(path)) if is_sweep(path) else Run(load_result(Path(path)))
 
 
 def run(

@@ -50,7 +50,7 @@ def main(args: argparse.Namespace) -> int:
         write_page(run_page(result), args)
         return result.exit_code
     if args.by or args.trace or slicing != WHOLE:
-        example = open_sweep(args.folder)[0].repeats[0].label
+        example = open_sweep(args.folder, quick=True)[0].repeats[0].label
         flags = f"--trace {args.trace}" if args.trace else f"--by {args.by or 'kernel'}"
         what = "--trace shows" if args.trace else "--by breaks down"
         raise BadInput(f"{what} one run, and this is a sweep. Try: ncu-batch report {example} {flags}")
@@ -86,7 +86,7 @@ def show_sweep(path: Path | str, form: str) -> int:
     from ncu_batch.report.table import write_table
     from ncu_batch.sweep import open_sweep
 
-    models = open_sweep(path)
+    models = open_sweep(path, quick=True)
     if form == "json":
         print(json.dumps(sweep_json(str(path), models), indent=2))
     elif form in ("csv", "parquet"):

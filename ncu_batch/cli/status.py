@@ -29,7 +29,7 @@ def _sweep_status(path: Path, as_json: bool) -> int:
     from ncu_batch.sweep.folder import SweepFolder
     from ncu_batch.sweep.loading import open_sweep, sweep_state
 
-    folder, models = SweepFolder(path), open_sweep(path)
+    folder, models = SweepFolder(path), open_sweep(path, quick=True)
     state = "running" if writer_of(folder.lock) else sweep_state(models)
     runs = [(model.name, repeat, run) for model in models for repeat, run in enumerate(model.repeats, 1)]
     if as_json:

@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE.yaml")
     add("-o", "--output", type=Path, metavar="DIR", help="the sweep's folder (default: results/FILE-sweep)")
-    add("--dry-run", action="store_true", help="check the file and list the runs; needs no GPU")
+    add("--dry-run", action="store_true", help="check the file, list the runs and estimate their time; needs no GPU")
     add("--timed-steps", type=int, metavar="N", help="after each model's `steps`, time N more steps at full speed")
     peak = "the card's FLOP/s for a number type, such as bf16=989e12; repeatable (default: its data sheet)"
     add("--peak", dest="peaks", type=options.checked(parse_peak), action="append", metavar="TYPE=FLOPS", help=peak)
@@ -60,33 +60,42 @@ def main(args: argparse.Namespace) -> int:
     sweep, variables = load(args.file, overrides)
     path = folder_for(sweep, args.output)
     if args.dry_run:
-        _list_runs(sweep, path, args.format)
+        _dry_run(sweep, path, args)
         return 0
     run_sweep(sweep, variables, path, options_of(args))
     return show_sweep(path, args.format)
 
 
-def _list_runs(sweep: "Sweep", path: Path, form: str) -> None:
+def _dry_run(sweep: "Sweep", path: Path, args: argparse.Namespace) -> None:
     import pandas as pd
 
     from ncu_batch.model.words import printable
     from ncu_batch.report.data import FORMAT
-    from ncu_batch.report.sweep.status import count_states
+    from ncu_batch.report.sweep.status import count_states, estimate_text
     from ncu_batch.report.table import write_table
     from ncu_batch.sweep import open_sweep
+    from ncu_batch.sweep.dry_run import check_metrics, seconds_left
 
+    if notice := check_metrics(sweep):
+        print(printable(f"ncu-batch: {notice}"), file=sys.stderr)
     runs: list[dict[str, Any]] = [
-        {"name": case.name, "repeat": repeat, "state": run.state, "command": case.request.command}
-        for case, model in zip(sweep.cases, open_sweep(path, sweep), strict=True)
-        for repeat, run in enumerate(model.repeats, 1)
+        {"name": case.name, "repeat": repeat, "state": run.state, "command": case.request.command, "seconds": seconds}
+        for case, model in zip(sweep.cases, open_sweep(path, sweep, quick=True), strict=True)
+        for repeat, (run, seconds) in enumerate(zip(model.repeats, seconds_left(model), strict=True), 1)
     ]
     runs.sort(key=lambda run: run["repeat"])
-    if form == "json":
-        print(json.dumps({"format": FORMAT, "runs": runs}, indent=2))
-    elif form == "table":  # `write_table` would shorten the commands
+    known = [run["seconds"] for run in runs if run["seconds"] is not None]
+    if args.format == "json":
+        seconds = sum(known) if len(known) == len(runs) else None
+        print(json.dumps({"format": FORMAT, "seconds": seconds, "runs": runs}, indent=2))
+    elif args.format == "table":  # `write_table` would shorten the commands
         width = max(len(case.name) for case in sweep.cases)
-        for name, repeat, state, command in (run.values() for run in runs):
+        for name, repeat, state, command, _ in (run.values() for run in runs):
             print(printable(f"{name:{width}}  repeat {repeat}  {state:10}  {shlex.join(command)}"))
         print(printable(f"{path}: {count_states(run['state'] for run in runs)}"))
+        unknown = [run["name"] for run in runs if run["seconds"] is None]
+        for line in estimate_text(known, unknown, len(set(args.gpus)) or 1, args.budget or sweep.budget):
+            print(printable(line))
     else:
-        write_table(pd.DataFrame(runs).assign(command=lambda table: table["command"].map(shlex.join)), form, sys.stdout)
+        table = pd.DataFrame(runs).assign(command=lambda table: table["command"].map(shlex.join))
+        write_table(table, args.format, sys.stdout)

@@ -53,6 +53,9 @@ class SweepFolder:
     def run(self, key: str, repeat: int) -> Path:
         return self.path / "runs" / key / str(repeat)
 
+    def summary(self, key: str, repeat: int) -> Path:
+        return self.run(key, repeat).with_suffix(".summary")
+
     def resume_command(self, on_slurm: bool = False) -> str:
         return f"ncu-batch resume {shlex.quote(str(self.path))}{' --slurm' if on_slurm else ''}"
 
@@ -90,7 +93,15 @@ class SweepFolder:
             write_json(path, {"reason": reason})
 
     def tasks(self) -> Tasks:
-        return read_json(self._tasks, Tasks) if self._tasks.exists() else {}
+        try:
+            return read_json(self._tasks, Tasks)
+        except FileNotFoundError:
+            return {}
+        except ValueError as error:
+            raise Error(
+                f"{self._tasks} is damaged ({error}), so this sweep's Slurm tasks are unknown. Wait until squeue shows "
+                "none of them, or cancel them. Then remove that file and repeat the command: no measurement is lost."
+            ) from None
 
     def set_tasks(self, tasks: Tasks) -> None:
         self.slurm.mkdir(exist_ok=True)

@@ -1,7 +1,13 @@
-"""Reads a sweep folder as models and their runs. It needs no GPU and no profiler, and never writes."""
+"""Reads a sweep folder as models and their runs. It needs no GPU and no profiler, and reading changes no file in it."""
 
+import multiprocessing
 import os
+import signal
+import sys
+import threading
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice, starmap
 from pathlib import Path
 
 from ncu_batch.model.errors import Error
@@ -10,13 +16,23 @@ from ncu_batch.runs import open_run
 from ncu_batch.store.folder import RunFolder
 from ncu_batch.sweep.definition import Case, Sweep
 from ncu_batch.sweep.folder import SweepFolder
+from ncu_batch.sweep.summary import SummarisedResult, Summary, digest_of, read_summary, summarise, write_summary
+
+_WORTH_FORKING = 50  # runs, each of which takes about 20 ms
+_MOST_READERS = 16
 
 
-def open_sweep(path: str | os.PathLike[str], sweep: Sweep | None = None) -> list[Model]:
-    """The models, in the order of the sweep file. `sweep` takes the place of the stored definition."""
+def open_sweep(path: str | os.PathLike[str], sweep: Sweep | None = None, *, quick: bool = False) -> list[Model]:
+    """Returns the models, in the order of the sweep file. `sweep` takes the place of the stored definition.
+
+    With `quick`, a finished run's result has only what the sweep's tables show: see `summary`.
+    """
     folder, models = SweepFolder(Path(path)), []
-    for case in (sweep or folder.read()).cases:
-        runs = [read_run(folder, case, repeat) for repeat in range(1, case.repeats + 1)]
+    cases = (sweep or folder.read()).cases
+    wanted = [(folder, case, repeat) for case in cases for repeat in range(1, case.repeats + 1)]
+    found = iter(_quick_runs(wanted) if quick else starmap(read_run, wanted))
+    for case in cases:
+        runs = list(islice(found, case.repeats))
         if runs[0].state == "failed":
             reason = "Not begun: repeat 1 failed."
             runs = [replace(run, state="failed", reason=reason) if run.state == "waiting" else run for run in runs]
@@ -25,27 +41,90 @@ def open_sweep(path: str | os.PathLike[str], sweep: Sweep | None = None) -> list
 
 
 def sweep_state(models: list[Model]) -> str:
-    """The state of the run that has the most left to do."""
+    """Returns the state of the run that has the most left to do."""
     states = {"unfinished" if run.state == "waiting" else run.state for model in models for run in model.repeats}
     return min(states, key=("running", "unfinished", "failed", "incomplete", "complete").index, default="complete")
 
 
 def read_run(folder: SweepFolder, case: Case, repeat: int) -> SweepRun:
+    """Reads a run whole."""
     path, failure = folder.run(case.key, repeat), folder.failure(case.key, repeat)
-    start, end = case.request.scope.steps or (0, 1)  # without `steps`, the window counts as one step
-    sizes = {what: size * (end - start) for what, size in (("sample", case.samples), ("token", case.tokens)) if size}
     if not RunFolder(path).exists:
         reason = failure or f"Not begun. Go on with: {folder.resume_command()}"
-        return SweepRun(str(path), None, "failed" if failure else "waiting", reason, sizes=sizes)
+        return SweepRun(str(path), None, "failed" if failure else "waiting", reason, sizes=_sizes(case))
     try:
         stored = open_run(path)
+        # These may have been changed in the sweep file since the run was measured.
+        request = replace(stored.job.request, samples=case.samples, tokens=case.tokens, peaks=case.request.peaks)
+        stored = replace(stored, job=replace(stored.job, request=request))
         state = "failed" if failure and stored.state == "unfinished" else stored.state
     except Error as error:  # one damaged run must not hide the others
         return SweepRun(str(path), None, "failed", str(error))
-    if stored.inventory and stored.inventory.facts.limited:
-        sizes = {}  # `max_launches` cut the window, so it holds an unknown part of the samples
+    sizes = _sizes(case, limited=bool(stored.inventory and stored.inventory.facts.limited))
     reason = (failure or stored.failure or "") if state == "failed" else ""
     try:
         return SweepRun(str(path), stored.result, state, reason or stored.failure or "", sizes=sizes, stored=stored)
     except Error as error:
         return SweepRun(str(path), None, state, reason or str(error), sizes=sizes, stored=stored)
+
+
+def quick_run(folder: SweepFolder, case: Case, repeat: int, *, store: bool = False) -> SweepRun:
+    """Reads a run from its summary, or else whole. A new summary goes to the cache, or with `store` to the folder."""
+    digest = _digest(folder, case, repeat)
+    if run := _from_summary(folder, case, repeat, digest, cached=not store):
+        return run
+    run = read_run(folder, case, repeat)
+    if not (run.stored and run.result and (summary := summarise(run.stored))):
+        return run
+    if digest and digest == _digest(folder, case, repeat):  # else it changed while it was read
+        write_summary(folder.summary(case.key, repeat) if store else None, digest, summary)
+    return _summarised(Path(run.label), case, summary)
+
+
+def _quick_runs(wanted: list[tuple[SweepFolder, Case, int]]) -> list[SweepRun]:
+    """Calls `quick_run` for each. Where many runs have no summary, several processes share the reading."""
+    digests = list(starmap(_digest, wanted))
+    runs = [_from_summary(*each, digest) for each, digest in zip(wanted, digests, strict=True)]
+    slow = [place for place, run in enumerate(runs) if digests[place] and not run]
+    # Forking is safe only on Linux and without other threads, and a pool's own processes may not do it.
+    alone = sys.platform == "linux" and threading.active_count() == 1 and not multiprocessing.current_process().daemon
+    if alone and len(slow) >= _WORTH_FORKING:
+        size, fork = min(len(os.sched_getaffinity(0)), _MOST_READERS), multiprocessing.get_context("fork")
+        with (
+            suppress(OSError, multiprocessing.TimeoutError),  # whatever is left is read below
+            fork.Pool(size, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool,
+        ):
+            read = pool.imap(_finished_run, [wanted[place] for place in slow])
+            for place in slow:
+                runs[place] = read.next(timeout=60)  # a pool waits for ever for a process that was killed
+    return [run or quick_run(*each) for run, each in zip(runs, wanted, strict=True)]
+
+
+def _finished_run(wanted: tuple[SweepFolder, Case, int]) -> SweepRun | None:
+    run = quick_run(*wanted)
+    return run if run.summary else None
+
+
+def _digest(folder: SweepFolder, case: Case, repeat: int) -> str | None:
+    with suppress(OSError):  # the run has not begun, or is being written
+        return digest_of(folder.run(case.key, repeat), case.samples, case.tokens, case.request.peaks)
+    return None
+
+
+def _from_summary(
+    folder: SweepFolder, case: Case, repeat: int, digest: str | None, cached: bool = True
+) -> SweepRun | None:
+    summary = read_summary(folder.summary(case.key, repeat), digest, cached) if digest else None
+    return _summarised(folder.run(case.key, repeat), case, summary) if summary else None
+
+
+def _summarised(path: Path, case: Case, summary: Summary) -> SweepRun:
+    sizes = _sizes(case, summary.limited)
+    return SweepRun(str(path), SummarisedResult(path, summary), summary.state, sizes=sizes, summary=summary)
+
+
+def _sizes(case: Case, limited: bool = False) -> dict[str, int]:
+    """Returns the samples and tokens in the window. They are unknown if `max_launches` cut it."""
+    start, end = case.request.scope.steps or (0, 1)  # without `steps`, the window counts as one step
+    sizes = {"sample": case.samples, "token": case.tokens}
+    return {what: size * (end - start) for what, size in sizes.items() if size and not limited}

@@ -17,7 +17,7 @@ from ncu_batch.store.files import read_json
 from ncu_batch.store.folder import RunFolder
 from ncu_batch.sweep.definition import LIMITS, Case, Sweep, picked
 from ncu_batch.sweep.folder import SweepFolder
-from ncu_batch.sweep.loading import read_run
+from ncu_batch.sweep.loading import quick_run
 from ncu_batch.sweep.schedule import Turn
 
 
@@ -36,7 +36,7 @@ class Progress:
         turns = []
         for case in self.sweep.cases:
             for repeat in range(1, case.repeats + 1):
-                run = read_run(self.folder, case, repeat)
+                run = quick_run(self.folder, case, repeat, store=True)
                 if run.state == "complete" or (run.state == "incomplete" and _same_limits(run, case)):
                     self._ended[case.key, repeat] = run.state
                 else:
@@ -45,7 +45,7 @@ class Progress:
 
     def record(self, turn: Turn) -> SweepRun:
         """Reports and returns the run whose turn is over. If a first run failed, its waiting repeats fail too."""
-        run = read_run(self.folder, self.cases[turn.key], turn.repeat)
+        run = quick_run(self.folder, self.cases[turn.key], turn.repeat, store=True)
         if run.state in ("complete", "incomplete", "failed"):
             self._ended[turn.key, turn.repeat] = run.state
         if run.state == "failed" and turn.repeat == 1:

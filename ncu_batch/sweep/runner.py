@@ -108,7 +108,7 @@ def run_sweep(sweep: Sweep, variables: Variables, path: Path, options: SweepOpti
         go_on = f"Go on with: {folder.resume_command(options.slurm)}"
         if interrupt.is_set():
             raise KeyboardInterrupt(f"Every finished launch is kept. {go_on}")
-        if turns and sweep_state(open_sweep(path, sweep)) == "unfinished":
+        if turns and sweep_state(open_sweep(path, sweep, quick=True)) == "unfinished":
             progress.say(f"the budget ran out. {go_on}")
 
 

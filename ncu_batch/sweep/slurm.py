@@ -25,7 +25,7 @@ from ncu_batch.store.folder import RunFolder
 from ncu_batch.sweep import config
 from ncu_batch.sweep.definition import Case, Slurm
 from ncu_batch.sweep.folder import SweepFolder
-from ncu_batch.sweep.loading import read_run
+from ncu_batch.sweep.loading import quick_run
 from ncu_batch.sweep.progress import Progress
 from ncu_batch.sweep.schedule import Turn
 from ncu_batch.sweep.worker import measure
@@ -41,8 +41,14 @@ def check_cluster() -> None:
         import submitit  # noqa: F401
     except ImportError:
         raise Error("--slurm needs submitit. Install it with: pip install 'ncu-batch[slurm]'") from None
-    if absent := [name for name in ("sbatch", "squeue", "scancel") if not shutil.which(name)]:
+    if absent := [name for name in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(name)]:
         raise Error(f"--slurm needs {absent[0]}, which is not on PATH. Run it on a login node, or leave out --slurm.")
+
+
+def _slurm(program: str, *arguments: str) -> tuple[int, str]:
+    """Runs squeue or scancel without the user's defaults for it, such as SQUEUE_STATES, which would hide our tasks."""
+    unset = [f"-u{name}" for name in os.environ if name.startswith(f"{program.upper()}_")]
+    return call("env", *unset, program, *arguments, timeout=60)
 
 
 def queued(tasks: Collection[str]) -> set[str] | None:
@@ -50,7 +56,7 @@ def queued(tasks: Collection[str]) -> set[str] | None:
     if not tasks:
         return set()
     # By user, since squeue fails on a job that it has forgotten.
-    status, text = call("squeue", "--noheader", "--all", "--array", f"--user={os.getuid()}", "--format=%i", timeout=60)
+    status, text = _slurm("squeue", "--noheader", "--all", "--array", f"--user={os.getuid()}", "--format=%i")
     return None if status else set(text.split()) & set(tasks)
 
 
@@ -59,7 +65,7 @@ def task(path: str, key: str, repeat: int) -> None:
     began, folder = time.monotonic(), SweepFolder(Path(path))
     sweep = folder.read()
     case = next((case for case in sweep.cases if case.key == key), None)
-    if case is None or (repeat > 1 and read_run(folder, case, 1).state == "failed" and not _is_retried(folder, key)):
+    if case is None or (repeat > 1 and quick_run(folder, case, 1).state == "failed" and not _is_retried(folder, key)):
         return
     try:
         env = config.load(Path(sweep.source or ""), sweep.overrides)[1][key] if case.env else {}
@@ -131,8 +137,8 @@ class Cluster:
     def _needs_another(self, task: str, turn: Turn) -> bool:
         """True if the run of a task that has ended should be submitted again."""
         case = self._progress.cases[turn.key]
-        run = read_run(self._folder, case, turn.repeat)
-        if run.state == "waiting" and read_run(self._folder, case, 1).state == "failed":
+        run = quick_run(self._folder, case, turn.repeat)
+        if run.state == "waiting" and quick_run(self._folder, case, 1).state == "failed":
             return False
         if run.state in ("waiting", "unfinished", "running") and not self._used_own_budget(case, run):
             gained, self._gained[turn] = self._gained.get(turn, 0), _gain(run)
@@ -160,13 +166,16 @@ class Cluster:
         ordered, path = sorted(turns, key=lambda turn: turn.rank), str(self._folder.path.absolute())
         for start in range(0, len(ordered), _LARGEST_ARRAY):
             part = ordered[start : start + _LARGEST_ARRAY]
-            executor = submitit.SlurmExecutor(self._folder.slurm.absolute())
-            executor.update_parameters(**_parameters(self._progress.sweep.slurm))
             try:
+                executor = submitit.SlurmExecutor(self._folder.slurm.absolute())
+                executor.update_parameters(**_parameters(self._progress.sweep.slurm))
                 jobs = executor.map_array(task, [path] * len(part), [t.key for t in part], [t.repeat for t in part])
-            except (submitit.core.utils.FailedJobError, subprocess.SubprocessError) as error:
+            except (RuntimeError, ValueError, subprocess.SubprocessError) as error:  # submitit's own are RuntimeErrors
                 said = " ".join(str(error).split())[:400]
-                raise Error(f"Slurm refused the job ({said}). Check `slurm` in the sweep file.") from None
+                going = f" The {len(self._tasks):,} tasks that it has go on." if self._tasks else ""
+                advice = f"Check `slurm` in the sweep file, then: {self._folder.resume_command(on_slurm=True)}"
+                self._save()
+                raise Error(f"Slurm refused the job ({said}).{going} {advice}") from None
             self._tasks |= {job.job_id: turn for job, turn in zip(jobs, part, strict=True)}
             self._save()
             self._progress.say(f"submitted Slurm job {jobs[0].job_id.partition('_')[0]}, for {len(part):,} of the runs")
@@ -199,4 +208,4 @@ def _gain(run: SweepRun) -> int:
 
 def _cancel(tasks: Collection[str]) -> None:
     if tasks:
-        call("scancel", *tasks)
+        _slurm("scancel", *tasks)

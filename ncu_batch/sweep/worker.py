@@ -17,6 +17,7 @@ from ncu_batch.process.threads import ONE_THREAD
 from ncu_batch.store.folder import RunFolder
 from ncu_batch.sweep.definition import TUNABLE, Case, picked
 from ncu_batch.sweep.folder import SweepFolder
+from ncu_batch.sweep.loading import quick_run
 
 # It runs with `-I`, so that a model's files in the current folder cannot shadow what the worker imports.
 _WORKER = "import sys; sys.path[:] = sys.argv[1:]; from ncu_batch.sweep.worker import main; main()"
@@ -32,6 +33,7 @@ def measure(folder: SweepFolder, case: Case, repeat: int, options: RunOptions) -
             loop.resume(path, options, picked(case.request, TUNABLE))
         else:
             loop.begin(case.request, path, options)
+        quick_run(folder, case, repeat, store=True)
     except (Error, OSError) as error:
         advice = f" To measure it afresh, remove {path}." if begun and isinstance(error, BadInput) else ""
         folder.set_failure(case.key, repeat, f"{error}{advice}")

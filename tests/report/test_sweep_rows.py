@@ -1,5 +1,7 @@
+import pytest
 from compare.made import launch, result
 
+from ncu_batch.model.details import Timing
 from ncu_batch.report.sweep.exports import sweep_json, sweep_rows
 from ncu_batch.report.sweep.models import Model, SweepRun, sweep_exit_code
 from ncu_batch.report.sweep.text import sweep_text
@@ -50,3 +52,23 @@ def test_names_cannot_break_a_table():
     models = [model(FAILED, name="a|b\x1b[2J\n<img>")]
     assert "\x1b" not in sweep_text(models)
     assert "| a\\|b" in sweep_text(models, as_markdown=True) and "<img>" not in sweep_text(models, as_markdown=True)
+
+
+def test_utilisation_is_in_every_form_with_its_peak():
+    timing = Timing("timed steps", steps=4, seconds=2.0, busy_seconds=1.5, launches=4)
+    details = {"timing": timing, "steps": 1, "peaks": {"bf16": 1e12}}
+    timed = SweepRun("run", result([launch("gemm", 2e11, analytic_flops=1e11)], details=details))
+    models = [model(timed), model(FAILED, name="broken")]
+    expected = {"step_seconds": 0.5, "idle": 0.25, "hfu": 0.4, "mfu": 0.2}
+    row, broken = sweep_rows(models).to_dict("records")
+    assert {name: row[name] for name in expected} == pytest.approx(expected)
+    assert (row["peak bf16"], row["peak_source"]) == (1e12, "--peak")
+    assert [broken[name] for name in expected] == [None] * 4
+    first, second = sweep_json("sweep", models)["models"]
+    assert {name: first["efficiency"][name] for name in expected} == pytest.approx(expected)
+    assert first["efficiency"]["peaks"] == {"bf16": 1e12}
+    assert first["runs"][0]["efficiency"] == first["efficiency"] and second["efficiency"] is None
+    lines = sweep_text(models).splitlines()
+    assert lines[0].split()[-4:] == ["step", "idle", "HFU", "MFU"]
+    assert lines[1].split()[-5:] == ["500", "ms", "25.0%", "40.0%", "20.0%"]
+    assert "Peak: bf16 1 TFLOP/s (--peak)." in lines

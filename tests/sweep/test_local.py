@@ -49,7 +49,9 @@ def test_only_what_is_left_is_done_and_a_changed_model_starts_over(standin):
     standin.cli("sweep", write(standin, {"a": ladder, "b": ladder}))
     out = "results/sweep-sweep"
     before = attempts(standin, out)
-    standin.cli("sweep", "sweep.yaml")
+    assert len(list((standin.folder / out).glob("runs/*/1.summary"))) == 2
+    models = standin.json("sweep", "sweep.yaml", "--peak", "fp16=1e12", "--engine", "ncu")["models"]
+    assert [model["efficiency"]["peaks"] for model in models] == [{"fp16": 1e12}] * 2
     assert attempts(standin, out) == before
 
     old = {name: Path(run.label) for (name, _), run in runs_by_name(standin, out).items()}

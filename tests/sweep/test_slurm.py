@@ -35,6 +35,7 @@ def cluster(started, standin):
         (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join([*started.enter, shutil.which(name)])} "$@"\n')
         (folder / name).chmod(0o755)
     standin.variables |= started.variables | {"PATH": f"{folder}:{standin.variables['PATH']}"}
+    standin.variables |= {"SQUEUE_STATES": "FAILED", "SCANCEL_PARTITION": "other"}  # a user's filters hide no task
     standin.set_gpu(count=2)
     return started
 

@@ -8,14 +8,17 @@ import pandas as pd
 from ncu_batch.comparison.verdicts import amount
 from ncu_batch.report.comparison.exports import member_json
 from ncu_batch.report.data import FORMAT
-from ncu_batch.report.sweep.models import Model, coverage, sweep_metrics, sweep_sizes
+from ncu_batch.report.sweep.models import Model, SweepRun, coverage, sweep_metrics, sweep_sizes
 from ncu_batch.totals.breakdown import ANALYTIC
+
+_EFFICIENCY = ("step_seconds", "idle", "hfu", "mfu", "kernel_peak_share", "samples_per_second", "tokens_per_second")
 
 
 def sweep_rows(models: Sequence[Model]) -> pd.DataFrame:
     """A row for each model. Where `METRIC complete` is false, the metric's other cells are lower bounds."""
     metrics, sizes = sweep_metrics(models), sweep_sizes(models)
     parameters = dict.fromkeys(name for model in models for name in model.parameters)
+    types = dict.fromkeys(kind for model in models if model.shown.efficiency for kind in model.shown.efficiency.peaks)
     rows = []
     for model in models:
         shown = model.shown
@@ -32,7 +35,11 @@ def sweep_rows(models: Sequence[Model]) -> pd.DataFrame:
             row[f"{name} coverage"] = coverage(total)
             row |= {f"{name} spread": agreed and agreed.spread, f"{name} verdict": agreed and agreed.verdict}
         row |= {ANALYTIC: model.analytic} | {f"{ANALYTIC} per {w}": model.per(model.analytic, w) for w in sizes}
-        rows.append(row | {"reason": " ".join(model.troubles()) or None, "run": shown.label})
+        row |= {"reason": " ".join(model.troubles()) or None, "run": shown.label}
+        used = _efficiency_json(shown) or {}
+        row |= {name: used.get(name) for name in _EFFICIENCY}
+        row |= {f"peak {kind}": used.get("peaks", {}).get(kind) for kind in types}
+        rows.append(row | {"peak_source": used.get("peak_source")})
     return pd.DataFrame(rows, dtype=object)
 
 
@@ -58,5 +65,10 @@ def _model_json(model: Model) -> dict[str, Any]:
         "tokens": model.shown.sizes.get("token"),
         "totals": shown["totals"],
         ANALYTIC: analytic if model.analytic is not None else None,
-        "runs": [member_json(run) for run in model.repeats],
+        "efficiency": _efficiency_json(model.shown),
+        "runs": [member_json(run) | {"efficiency": _efficiency_json(run)} for run in model.repeats],
     }
+
+
+def _efficiency_json(run: SweepRun) -> dict[str, Any] | None:
+    return dict(vars(run.efficiency)) if run.efficiency else None

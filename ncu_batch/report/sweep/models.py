@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ncu_batch.comparison import Member, metrics_of
 from ncu_batch.comparison.verdicts import Agreement, agreement
+from ncu_batch.efficiency import Utilisation, utilisation
 from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
 from ncu_batch.report.comparison.wording import shortfall
 from ncu_batch.totals.breakdown import analytic_total
@@ -14,6 +15,7 @@ from ncu_batch.totals.table import Number, Total
 
 if TYPE_CHECKING:
     from ncu_batch.runs import StoredRun
+    from ncu_batch.sweep.summary import Summary
 
 _FROM_WORST = ("failed", "incomplete", "running", "unfinished", "waiting", "complete")
 
@@ -24,6 +26,21 @@ class SweepRun(Member):
 
     sizes: Mapping[str, int | None] = field(default_factory=dict)  # the `sample`s and `token`s in its window
     stored: "StoredRun | None" = None
+    summary: "Summary | None" = None  # in place of `stored`, for a finished run that was not read whole
+
+    @cached_property
+    def analytic(self) -> int | None:
+        return self.summary.analytic if self.summary else analytic_total(self.result) if self.result else None
+
+    @cached_property
+    def efficiency(self) -> Utilisation | None:
+        return self.summary.efficiency if self.summary else utilisation(self.result) if self.result else None
+
+    @property
+    def seconds(self) -> float:
+        """The time that its attempts have taken."""
+        attempts = self.stored.attempts if self.stored else []
+        return self.summary.seconds if self.summary else sum(attempt.outcome.seconds for attempt in attempts)
 
     @property
     def totals_so_far(self) -> Mapping[str, Total]:
@@ -71,9 +88,9 @@ class Model:
     def complete_repeats(self) -> int:
         return sum(run.state == "complete" for run in self.repeats)
 
-    @cached_property
+    @property
     def analytic(self) -> int | None:
-        return analytic_total(self.shown.result) if self.shown.result else None
+        return self.shown.analytic
 
     def per(self, value: Number | None, what: str) -> Number | None:
         """The value for each `sample` or `token`."""

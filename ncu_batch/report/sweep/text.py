@@ -1,10 +1,11 @@
 """What `report` prints of a sweep."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import pandas as pd
 
 from ncu_batch.comparison.verdicts import amount, worst
+from ncu_batch.efficiency import Utilisation
 from ncu_batch.model.words import counted, number, printable, scaled
 from ncu_batch.report.comparison.wording import percent, verdict_words
 from ncu_batch.report.sweep.models import Model, coverage, sweep_metrics, sweep_sizes
@@ -23,6 +24,8 @@ def sweep_text(models: Sequence[Model], as_markdown: bool = False) -> str:
     else:
         cells = [[printable(str(cell)) for cell in row] for row in (table.columns, *table.to_numpy())]
         lines = in_columns(cells, [name not in ("model", "state", "repeats") for name in table])
+    if peaks := _peaks(models, table.columns.tolist()):
+        lines += ["", *(markdown(pd.DataFrame({"Utilisation": peaks})) if as_markdown else _indented(peaks))]
     troubles = [f"{model.name}: {trouble}" for model in models for trouble in model.troubles()]
     if troubles:
         notes = markdown(pd.DataFrame({"What is missing": troubles})) if as_markdown else _indented(troubles)
@@ -58,7 +61,37 @@ def _readable(model: Model, metrics: list[str], sizes: list[str]) -> dict[str, s
         row["coverage"] = "" if share is None else f"{int(share * 1000) / 10:g}%"
     row["analytic"] = "" if model.analytic is None else scaled(model.analytic, "flop")
     row |= {name: cell(amount(shown.total(name)), name) for name in metrics[1:]}
-    return row | {"repeats": _repeats(model, metrics)}
+    return row | _efficiency(shown.efficiency) | {"repeats": _repeats(model, metrics)}
+
+
+def _efficiency(used: Utilisation | None) -> dict[str, str]:
+    shares = {"idle": "idle", "HFU": "hfu", "MFU": "mfu", "in kernels": "kernel_peak_share"}
+    row = {"step": scaled(used.step_seconds * 1e9, "ns") if used and used.step_seconds else ""}
+    for column, name in shares.items():
+        share = getattr(used, name, None)
+        row[column] = "" if share is None else f"{share:.1%}"
+    return row if used and used.peaks and used.hfu is None else row | {"in kernels": ""}
+
+
+def _peaks(models: Sequence[Model], columns: Collection[str]) -> list[str]:
+    """Returns the lines that name the peaks behind the table's shares."""
+    if not {"HFU", "MFU", "in kernels"} & set(columns):
+        return []
+    used = {model.name: model.shown.efficiency for model in models if model.shown.efficiency}
+    users: dict[str, dict[float, list[str]]] = {}
+    for name, each in used.items():
+        for kind, peak in each.peaks.items():
+            users.setdefault(kind, {}).setdefault(peak, []).append(name)
+    peaks = [
+        f"{kind} {scaled(peak, 'flop')}/s" + (f" for {', '.join(names)}" if len(by_peak) > 1 else "")
+        for kind, by_peak in users.items()
+        for peak, names in by_peak.items()
+    ]
+    sources = dict.fromkeys(each.peak_source for each in used.values() if each.peak_source)
+    lines = [f"Peak: {'; '.join(peaks)} ({', '.join(sources)})."]
+    if "in kernels" in columns:
+        lines.append("'in kernels' is the share of peak while kernels run. For HFU and MFU, set steps and timed_steps.")
+    return lines
 
 
 def _repeats(model: Model, metrics: list[str]) -> str:
