@@ -1,4 +1,4 @@
-"""An `.ncu-rep` file as a table of launches."""
+"""Reads an `.ncu-rep` file into a table of launches."""
 
 import hashlib
 import math
@@ -64,7 +64,7 @@ def code_of(cubin: bytes) -> str:
 
 
 def read_report(stream: IO[bytes], wanted: Callable[[str], bool]) -> Report:
-    """Every whole result of a report, with the metrics that `wanted` takes."""
+    """Returns every whole result of a report, with the metrics for which `wanted` is true."""
     metrics = _Metrics(wanted)
     code: dict[tuple[int, int], str] = {}
     launches: list[tuple[Any, ...]] = []
@@ -84,25 +84,12 @@ def read_report(stream: IO[bytes], wanted: Callable[[str], bool]) -> Report:
                 own_code = "" if found.get(_NESTED) else code.get((pid, launch.source.reference), "")
                 # A name that is not mangled has no demangled form in the report.
                 names = [name.decode(errors="replace") for name in (launch.kernel, launch.name or launch.kernel)]
-                launches.append((*names, _size(launch.grid), _size(launch.block), own_code, pid, launch.stream))
+                sizes = [f"{size.x}x{size.y}x{size.z}" for size in (launch.grid, launch.block)]
+                launches.append((*names, *sizes, own_code, pid, launch.stream))
                 values.append(found)
             ranges += [metrics.of(parse("Range", data).metrics) for data in block.ranges]
     except CutOff:
         cut_off = True
-    return _tables(launches, values, ranges, wanted, cut_off)
-
-
-def _size(size: Any) -> str:
-    return f"{size.x}x{size.y}x{size.z}"
-
-
-def _tables(
-    launches: list[tuple[Any, ...]],
-    values: list[dict[str, float]],
-    ranges: list[dict[str, float]],
-    wanted: Callable[[str], bool],
-    cut_off: bool,
-) -> Report:
     table = pd.DataFrame(launches, columns=[*_TEXT, "pid", "stream"])
     table = table.astype({**dict.fromkeys(_TEXT, "category"), "pid": np.int64, "stream": np.int64})
     numbers, ranged = pd.DataFrame(values, dtype=np.float64), pd.DataFrame(ranges, dtype=np.float64)

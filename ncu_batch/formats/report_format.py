@@ -1,4 +1,4 @@
-"""The container of an `.ncu-rep` file, as "Report File Format" in Nsight Compute's Customization Guide has it.
+"""Reads and writes the blocks of an `.ncu-rep` file. See "Report File Format" in ncu's Customization Guide.
 
 Reading it directly needs no ncu, gives each launch's process and code, and shows where a file was cut.
 Only the fields we use are declared; protobuf keeps the others as they are.
@@ -80,7 +80,7 @@ class Readable(Protocol):
 
 
 class CutOff(Exception):
-    """The file ends, or turns to rubbish, in the middle of a block. The blocks before it are good."""
+    """The file ends, or is damaged, in the middle of a block. The blocks before it are good."""
 
 
 @dataclass
@@ -112,7 +112,7 @@ def parse(kind: str, data: bytes) -> Any:
 
 
 def blocks(stream: Readable) -> Iterator[Block]:
-    """The whole blocks of a report, then `CutOff` if anything else follows."""
+    """Yields the whole blocks of a report, then raises `CutOff` if anything else follows."""
     magic = stream.read(len(MAGIC))
     if magic != MAGIC:
         if MAGIC.startswith(magic) or not magic.strip(b"\0"):

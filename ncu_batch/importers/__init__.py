@@ -1,4 +1,4 @@
-"""Profiler output that was made without ncu-batch, as the same result that a run gives."""
+"""Loads profiler output that was made without ncu-batch into the same result that a run gives."""
 
 from ncu_batch.importers.results import load_files, load_kernels
 

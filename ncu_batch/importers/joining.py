@@ -1,4 +1,4 @@
-"""The ledgers of several files as one."""
+"""Joins the launch tables of several files into one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from ncu_batch.totals.table import LaunchTable, Result
 
 
 def join(parts: Sequence[Result]) -> tuple[LaunchTable, tuple[Formula, ...]]:
-    """All launches, each with its `file`. A launch is missing from a metric that its own file does not give."""
+    """Returns all launches, each with its `file`. A launch is missing from a metric that its own file does not give."""
     tables = [part.table.launches.assign(file=part.title) for part in parts]
     if any("count" in table for table in tables):
         tables = [table.assign(count=part.table.counts) for table, part in zip(tables, parts, strict=True)]
@@ -36,8 +36,8 @@ def join(parts: Sequence[Result]) -> tuple[LaunchTable, tuple[Formula, ...]]:
     return LaunchTable(launches.astype(dict.fromkeys(texts, "category")), values, cut_off=cut_off), tuple(formulas)
 
 
-def _column(ledger: LaunchTable, formula: Formula | None, term: Term) -> Floats:
+def _column(table: LaunchTable, formula: Formula | None, term: Term) -> Floats:
     if formula is None:
-        return np.full(len(ledger.launches), np.nan)
+        return np.full(len(table.launches), np.nan)
     # The zeros hide nothing: this file counts that work under another term, or lists it as not collected.
-    return ledger.column(term.counter) if term in formula.terms else np.zeros(len(ledger.launches))
+    return table.column(term.counter) if term in formula.terms else np.zeros(len(table.launches))

@@ -1,4 +1,4 @@
-"""Files as results: which launches, which metrics, and what the reader should know of them."""
+"""Turns imported files into a result: selects launches and metrics, and adds the warnings."""
 
 import difflib
 import os
@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ncu_batch.formats.exports.export import Export
+from ncu_batch.formats.exports.launches import Export
 from ncu_batch.importers.files import STDIN, read_file, title_of
 from ncu_batch.importers.joining import join
+from ncu_batch.importers.reading import Options
 from ncu_batch.metrics.chips import chip_of
 from ncu_batch.metrics.counters import HMMA, is_additive
 from ncu_batch.metrics.derived import derive
@@ -33,12 +34,12 @@ def load_files(
     exclude: Sequence[str] = (),
     decimal: str | None = None,
 ) -> Result:
-    """The totals of ncu's output in these files (`-` is stdin): of `metrics`, or of all that add up."""
+    """Returns the totals of ncu's output in these files (`-` is stdin): of `metrics`, or of all that add up."""
     scope = Scope(kernel=tuple(kernel), exclude=tuple(exclude))
     paths = [os.fspath(path) for path in paths]
     if not paths or paths.count(STDIN) > 1:
         raise BadInput("Name one file or more, and `-` (stdin) at most once: ncu-batch sum FILE...")
-    exports = _selected(paths, [read_file(path, counters=True, decimal=decimal) for path in paths], scope)
+    exports = _selected(paths, [read_file(Options(path, True, decimal)) for path in paths], scope)
     if not all(export.mangled for export in exports):
         exports = [replace(each, launches=each.launches.assign(kernel=each.launches["name"])) for each in exports]
     parts = [_result(path, export, _formulas(export)) for path, export in zip(paths, exports, strict=True)]
@@ -51,13 +52,13 @@ def load_files(
     }
     parts = [replace(part, formulas=_in_order(part.formulas, names)) for part in parts]
     whole = parts[0] if len(parts) == 1 else Result(counted(len(parts), "file"), *join(parts))
-    blurred = [name for name in names if name in rounded]
+    inexact = [name for name in names if name in rounded]
     details = Details(
         scope=scope.selection() or None,
-        rounded=tuple(blurred),
+        rounded=tuple(inexact),
         files=tuple(_file_json(part, export) for part, export in zip(parts, exports, strict=True)),
     )
-    warnings = (*(warning for part in parts for warning in part.warnings), *_warnings(paths, parts, names, blurred))
+    warnings = (*(warning for part in parts for warning in part.warnings), *_warnings(paths, parts, names, inexact))
     formulas = _in_order(whole.formulas, names)
     return Result(whole.title, whole.table, formulas, warnings, tuple(_notes(whole)), details)
 
@@ -70,9 +71,9 @@ def load_kernels(
     decimal: str | None = None,
     nsys: str | None = None,
 ) -> Result:
-    """The launches in a file of ncu's or nsys's, as a result without metrics."""
+    """Returns the launches in a profiler's file, as a result without metrics."""
     scope, path = Scope(kernel=tuple(kernel), exclude=tuple(exclude)), os.fspath(path)
-    [export] = _selected([path], [read_file(path, counters=False, decimal=decimal, nsys=nsys)], scope)
+    [export] = _selected([path], [read_file(Options(path, False, decimal, nsys))], scope)
     result = _result(path, export, ())
     if not result.launches:
         raise BadInput(f"{result.title}: it holds ranges, whose launches ncu does not list. Use: ncu-batch sum {path}")
@@ -139,13 +140,8 @@ def _in_order(formulas: tuple[Formula, ...], names: list[str]) -> tuple[Formula,
 
 def _file_json(part: Result, export: Export) -> dict[str, object]:
     totals = {name: total_json(total) for name, total in part.totals.items()}
-    return {
-        "file": part.title,
-        "form": export.form,
-        "launches": part.launches,
-        "kernels": part.kernels,
-        "totals": totals,
-    }
+    counts = {"launches": part.launches, "kernels": part.kernels}
+    return {"file": part.title, "form": export.form, **counts, "totals": totals}
 
 
 def _warnings(paths: list[str], parts: list[Result], names: list[str], rounded: list[str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Our named metrics, from whatever counters somebody else chose to collect."""
+"""Derives our named metrics from the counters that an imported file has."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -36,7 +36,7 @@ class _Share(NamedTuple):
 
 
 def derive(counters: Collection[str], chip: Chip | None) -> tuple[Formula, ...]:
-    """The named metrics that these counters give all or part of. `Formula.uncollected` names the rest."""
+    """Returns the named metrics that these counters give all or part of. `Formula.uncollected` names the rest."""
     # A counter's sum over sub-partitions is its sum over SMs.
     have = {counter.replace("smsp__", "sm__", 1): counter for counter in sorted(counters, reverse=True)}
     formulas = (
@@ -51,7 +51,7 @@ def derive(counters: Collection[str], chip: Chip | None) -> tuple[Formula, ...]:
 
 
 def _share(counter: str) -> _Share | None:
-    """None also for the `_realtime` twins, which count the same work again."""
+    """Returns the tensor work that a counter counts. None for a `_realtime` twin, which counts the same work again."""
     if (path := tensor_path(counter)) is None:
         return None
     sparsity = re.search(r"_sparsity_(on|off)", counter)
@@ -79,7 +79,7 @@ def _tensor(name: str, unit: str, have: dict[str, str], chip: Chip | None) -> Fo
 
 
 def _all_work(chip: Chip, integer: bool) -> Iterator[_Share]:
-    """A chip's tensor work, in the smallest shares that any counter tells apart."""
+    """Yields a chip's tensor work, in the smallest shares that any counter tells apart."""
     wider = _WIDER.get(chip.capabilities[0].partition(".")[0], {})
     for ending in chip.integer if integer else chip.floating:
         whole = _share(f"{TENSOR_OPS}{ending}.sum")

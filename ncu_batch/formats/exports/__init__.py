@@ -1,1 +1,1 @@
-"""What ncu and nsys print (CSV, summaries, console logs), in the state in which people keep it."""
+"""Reads the text that ncu and nsys print: CSV, summaries and console logs. `text.py` is the place to start."""

@@ -1,211 +1,199 @@
-"""ncu's console output. Rows are read by their words, not their columns, since forums collapse the spaces."""
+"""Reads ncu's console output. Rows are read by their words, not their columns, since forums collapse the spaces.
+
+A launch begins with a heading, in one of the layouts from 2019 on:
+
+    name, 2020-Jul-16 18:09:58, Context 7, Stream 166
+    name (2, 1, 1)x(32, 1, 1), Context 1, Stream 13, Device 0, CC 9.0
+    name (2, 1, 1)x(32, 1, 1), Device 0, CC 9.0, Invocations 2
+    name, Block Size 32, Grid Size 2, Device 0, 2 invocations
+"""
 
 import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
 
 from ncu_batch.formats.exports.fields import LABELS, field_of
-from ncu_batch.formats.exports.heading import headings
-from ncu_batch.formats.exports.sheet import UNNAMED, Head, Sheet
-from ncu_batch.formats.exports.table import Sheets
+from ncu_batch.formats.exports.launches import LEARNING_ROWS, UNNAMED, Forms, Launch, Launches
+from ncu_batch.formats.exports.numbers import whole_number
 from ncu_batch.model.errors import BadInput
 
-_PROCESS = re.compile(r"\[(\d+)\] \S[^@]*@\S+$")
-_DEVICE = re.compile(r"Device (\d+), CC (\d+[.,]\d)")  # above the kernels of a summary per GPU
-_RULE = re.compile(r"[-—–]{3}[-—– ]*")
-_LABEL = "|".join(label.title() for label in LABELS)
-_ROW = re.compile(rf"(?:[A-Z#][^()]{{0,80}} \(([\w.:]+\.sum)\)|([\w.:]+\.sum|(?:{_LABEL})(?! \(\w+__)))(?: (.*))?")
-_VALUE = r"(?:(?:\(!\) )?(?:n/a|-?nan|inf|-?\d[\d.,'’\xa0\u202f]*(?:[eE][-+]?\d+)?))"
-_UNIT = r"(?:(?!nan\b|inf\b)([^\W\d]+) )?"
-_ONE_VALUE = re.compile(rf"{_UNIT}(\d{{1,3}}(?: \d{{3}})+(?:[.,]\d+)?|{_VALUE})(?: \(.*)?")
-_THREE_VALUES = re.compile(rf"{_UNIT}({_VALUE}) ({_VALUE}) ({_VALUE})")
-_SPACES = re.compile(r"(?:[ \t]|(?<!\d)\xa0|\xa0(?!\d))+")
-_NUMBER_AT_END = re.compile(r" \d[\d.,]*$")
-_ENDS_IN_COUNT = re.compile(r"ations [\d,.]+$")
-_PARAGRAPH = 200
-_PIECES = 20
-_NOTICED = 2000
-_HEADLESS = "some values have no kernel heading above them; each repeat counts as a launch of `(unnamed)`"
+_SIZE, _COUNT = r"\( ?\d+, ?\d+, ?\d+\)", r"\d{1,12}(?:[,.'\xa0\u202f]\d{3}){0,3}"
+_HEADING = re.compile(
+    rf"(?:(?P<grid>{_SIZE})x(?P<block>{_SIZE})|(?=,))(?:, ?\d{{4}}-\w{{2,9}}\.?-\d\d ?\d\d:\d\d:\d\d)?"
+    rf"(?:, ?Block ?Size ?(?:{_SIZE}|\d+), ?Grid ?Size ?(?:{_SIZE}|\d+))?"
+    rf"(?:, ?(?:Green ?)?Context ?(?P<context>{_COUNT}))?(?:, ?Stream ?(?P<stream>{_COUNT}))?"
+    r"(?:, ?Device ?(?P<device>\d+))?(?:, ?CC ?(?P<capability>\d+[.,]\d))?"
+    rf"(?:, ?Invocations ?(?P<times>{_COUNT})|, ?(?P<old_times>{_COUNT}) ?invocations?)?"
+    r"(?(context)|(?(times)|(?(old_times)|(?!))))"
+)
+_LABEL = "|".join(label.title().replace(" ", r"\s+") for label in LABELS)
+_LINE = re.compile(
+    r"^(?: {2,}Device (?P<device>\d+, CC \d+[.,]\d) *$"  # above the kernels of a summary per GPU
+    r"|[ \t]*(?:(?P<rule>[-—–]{3}[-—– ]*(?:\n[-—– ]*[-—–] *$)*)$|(?P<section>Section:.*)|(?P<titles>Metric Name.*)"
+    r"|\[(?P<process>\d+)\] \S[^@\n]*@\S+ *$"
+    rf"|(?P<label>[A-Z#][^()\n]{{0,80}} \([\w.:]+\.sum\)|[\w.:]+\.sum|(?:{_LABEL})(?! +\(\w+__))(?!\S)))",
+    re.M | re.ASCII,
+)
+_VALUE = r"(?:\(!\) +)?(?:n/a|-?nan|inf|-?\d[\d.,'’\xa0\u202f\ufffd]*(?:[eE][-+]?\d+)?)"
+_UNIT = r"\s+(?:(?!nan\b|inf\b)([A-Za-zµμ_]+)\s+)?"
+_ONE_VALUE = re.compile(rf"{_UNIT}(\d{{1,3}}(?: \d{{3}})+(?:[.,]\d+)?|{_VALUE})(?: +\(.*)?[ \t]*$", re.M | re.ASCII)
+_THREE_VALUES = re.compile(rf"{_UNIT}({_VALUE})\s+({_VALUE})\s+({_VALUE})[ \t]*$", re.M | re.ASCII)
+_WRAPPED_RULE = re.compile(r"^( +---[- ]*)\n((?:[- ]+\n)+)", re.M)
+_NO_HEADING = "some values have no kernel heading above them; each repeat counts as a launch of `(unnamed)`"
 
 
 class Console:
-    def __init__(self, sheets: Sheets) -> None:
-        self._sheets = sheets
-        self._sheet: Sheet | None = None
-        self._process = ""
-        self._device: dict[str, str] = {}
-        self._row = 0
-        self._times: int | None = None
-        self._named = False
-        self._labels: list[str] = []  # the current launch's sections and counters
-        self._earlier_labels: list[str] = []
-        self._seen: set[str] = set()
-        self._paragraph: list[str] = []
-        self._rule: list[str] = []  # the last rule of dashes, in as many pieces as the terminal made of it
-        self._after_rule = False
-        self._width = -1  # the terminal's, if it wrapped that rule
-        self._titled = self._in_advice = False
-        self._unclosed = False  # a table that began with a rule ends with one
-        self._longest = 0
-        self._wrapped_count: tuple[int, int] | None = None  # a line that may end inside its invocations, and its length
-        self._held: list[str] = []  # a line that the next may continue
-        self._held_at = 0
-        self._noticed = 0
+    def __init__(self, forms: Forms) -> None:
+        self._forms = forms
+        self._launches: Launches | None = None
+        self._row, self._times, self._has_heading = 0, 0, False  # `_times` are a summary's invocations
+        self._labels, self._earlier_labels = list[str](), list[str]()  # a launch's sections and counters
+        self._process, self._device, self._rule, self._width = "", ["", ""], "", 0
+        self._in_table = self._after_titles = self._in_advice = self._cut = self._at_risk = False
 
-    def take(self, line: str, number: int) -> None:
-        text = line.strip()
-        self._longest = max(self._longest, len(line))
-        if text[:1].isdigit() and self._held and _ENDS_IN_COUNT.search(self._held[-1][-40:]):
-            self._wrapped_count = number - 1, len(self._held[-1])
-        if self._after_rule and text and not text.strip("- ") and line != self._rule[0] and len(self._rule) < _PIECES:
-            self._rule.append(line)
-            # A mailer breaks a line between columns, and drops the space; a terminal breaks it anywhere.
-            intact = len("".join(self._rule).split()) == (3 if self._times is None else 5)
-            self._width = len(self._rule[0]) if intact else -1
-            return
-        if self._held and self._continues(line):
-            self._held.append(line)
-            self._paragraph.append(line)
-            return
-        self._release()
-        self._after_rule = False
-        if not text:
-            self._end_paragraph()
-        elif _RULE.fullmatch(text):
-            self._end_paragraph()
-            # A rule opens a table, follows its titles, or closes it.
-            self._unclosed ^= not self._titled
-            self._rule, self._width, self._after_rule, self._titled = [line], -1, True, False
-        elif text.startswith("Section:"):
-            self._end_paragraph()
-            self._unclosed = False
-            self._label(" ".join(text.split()))
-        elif process := _PROCESS.match(text):
-            self._end_paragraph()
-            self._process = process[1]
-        elif line.startswith("  ") and (device := _DEVICE.fullmatch(text)):
-            self._end_paragraph()
-            self._device = {"device": device[1], "capability": device[2]}
-        else:
-            if text.startswith("Metric Name"):
+    def take(self, text: str, numbers: Sequence[int]) -> None:
+        """Reads a block of lines, which have these line numbers."""
+        text = self._unwrapped(re.sub(r"\xa0(?:(?<!\d\xa0)|(?!\d))", " ", text))
+        end = index = 0
+        for line in _LINE.finditer(text):
+            if line.start() > end + 1:
+                self._take_between(text, end, line.start(), numbers[index])
+            index += text.count("\n", end, line.end())
+            end, kind = line.end(), line.lastgroup
+            if kind == "label" and not self._in_advice:
+                self._take_row(line, numbers[index])
+            elif kind == "rule":
+                # A rule opens a table, follows its titles, or closes it.
+                self._in_table ^= not self._after_titles
+                self._rule, self._after_titles = line[0].replace("\n", ""), False
+            elif kind == "titles":
                 # A rule's advice repeats metrics without their units, and has no closing rule.
-                self._titled, self._in_advice = True, "Guidance" in text
-                self._unclosed &= not self._in_advice
-            if len(self._paragraph) >= _PARAGRAPH:
-                self._end_paragraph()
-            self._paragraph.append(line)
-            self._held, self._held_at = [line], number
+                self._after_titles, self._in_advice = True, "Guidance" in line[0]
+                self._in_table &= not self._in_advice
+            elif kind == "section" and end == len(text):
+                self._cut = True
+            elif kind == "section":
+                self._in_table = False
+                self._add_label(" ".join(line[0].split()), numbers[index])
+            elif kind == "process":
+                self._process = line[kind]
+            elif kind == "device":
+                self._device = line[kind].split(", CC ")
+        self._take_between(text, end, len(text), numbers[index])
+        # A last line without a newline is a cut heading or row, if it is indented like one and is no whole row.
+        last = text[end:].rpartition("\n")[2] if end else ""
+        indent = r" {2,3}\S" if len(last) == len(self._rule) else r" {2,5}\S"
+        self._cut |= "\n" in text[end:] and bool(re.match(indent, last))
 
-    def finish(self, last_line: str, number: int) -> tuple[bool, bool]:
-        """Given a last line without a newline, or none: whether the file was cut, and whether it merely may be."""
-        cut = at_risk = False
-        if last_line.strip().startswith("Section:"):
-            cut = True
-        elif last_line.strip():
-            self.take(last_line, number)
-            if _ROW.fullmatch(self._held_text()):
-                # Values are aligned to the right, so a whole row is as wide as its rule.
-                cut = bool(self._rule) and sum(map(len, self._held)) < sum(map(len, self._rule))
-                at_risk = not self._rule
-                self._held = [] if cut else self._held
-            else:
-                cut = bool(self._held) and last_line.startswith("  ") and not last_line.startswith("      ")
-        whole = self._release(at_end=True)
-        self._end_paragraph()
-        if self._sheet is None:
+    def finish(self) -> tuple[bool, bool]:
+        """Returns whether the log was cut off, and whether it merely may be."""
+        if self._launches is None:
             return False, False
-        if self._wrapped_count and self._wrapped_count[1] < self._longest:
-            raise BadInput(
-                f"line {self._wrapped_count[0]} ends in a number of invocations and the next line begins with digits, "
-                "which may or may not belong to it. Join the two lines, or remove the second."
-            )
-        labels, earlier = self._labels, self._earlier_labels
-        cut |= self._unclosed or not whole
-        if earlier:
-            partial = len(labels) < len(earlier) and labels == earlier[: len(labels)]
-        else:
-            partial = self._unclosed or not labels
-        if partial:
-            self._sheet.drop_last()
-        return cut or partial, at_risk
+        cut = self._in_table or not self._labels
+        partial = self._launches.drop_if_partial(self._row, self._labels, self._earlier_labels, cut)
+        return self._cut or cut or partial, self._at_risk
 
-    def _continues(self, line: str) -> bool:
-        if len(self._held) < len(self._rule) and len(self._held[-1]) == self._width:
-            return True
-        if len(self._held) > 4 or not (row := _ROW.fullmatch(self._held_text())) or self._values(row[3] or ""):
-            return False
-        # A row that has no value yet was wrapped between its words.
-        return (
-            not line.strip()
-            or re.fullmatch(rf"(?:[a-zA-Z]+)?(?: ?{_VALUE}){{0,1}}(?: {_VALUE}){{0,2}}", _words(line)) is not None
-        )
+    def _unwrapped(self, text: str) -> str:
+        """Joins the lines that a terminal wrapped. Empty lines take their place, so line numbers hold."""
+        for rule in _WRAPPED_RULE.finditer(text):
+            # A mailer breaks a line between columns and drops the space. A terminal breaks it anywhere.
+            *full, _ = pieces = rule[0].splitlines()
+            if len(set(map(len, full))) == 1 and len("".join(pieces).split()) in (3, 5):
+                self._width = len(rule[1])
+                break
+        if not self._width:
+            return text
+        wrapped = re.compile(rf"^(?:.{{{self._width}}}\n(?! {{2}}\S| {{4}}\S|\[\d+\] ))+.*", re.M)
+        return wrapped.sub(lambda line: "\n" * line[0].count("\n") + line[0].replace("\n", ""), text)
 
-    def _held_text(self) -> str:
-        return _words("".join(piece if len(piece) == self._width else piece + " " for piece in self._held))
-
-    def _values(self, text: str) -> re.Match[str] | None:
-        return (_ONE_VALUE if self._times is None else _THREE_VALUES).fullmatch(text)
-
-    def _release(self, at_end: bool = False) -> bool:
-        """Read the held line, now that nothing more belongs to it. False if it is a row that lacks its value."""
-        if not self._held:
-            return True
-        text, pieces, self._held = self._held_text(), len(self._held), []
-        if self._in_advice or not (row := _ROW.fullmatch(text)):
-            if self._sheet is not None and self._rule and self._noticed < _NOTICED:
-                self._noticed += 1
-                if number := _NUMBER_AT_END.search(text):
-                    self._sheet.convention.notice(number[0])
-            return True
-        del self._paragraph[-pieces:]
-        self._end_paragraph()
-        label, values = row[1] or row[2], self._values(row[3] or "")
+    def _take_row(self, line: re.Match[str], number: int) -> None:
+        text, label = line.string, " ".join(line["label"].split())
+        values = (_THREE_VALUES if self._times else _ONE_VALUE).match(text, line.end())
+        if values and values.end() == len(text):
+            # The last line has no newline. Values are aligned to the right, so a whole row is as wide as its rule.
+            self._at_risk = not self._rule
+            values = values if len(text[line.start() :].replace("\n", "")) >= len(self._rule) else None
+        is_counter = label.rstrip(")").endswith(".sum")
         if values is None:
-            if label.endswith(".sum") and self._unclosed and not at_end:
+            rest = text[line.end() : line.end() + 300].strip()
+            if is_counter and self._in_table and "\n" in rest:
                 raise BadInput(
-                    f"line {self._held_at}: {label} is followed by {(row[3] or '')[:40]!r}, not by a unit and a "
-                    "value. Correct it, or write n/a to have that launch counted as missing."
+                    f"line {number}: {label} is followed by {' '.join(rest.splitlines()[0].split())[:40]!r}, not by a "
+                    "unit and a value. Correct it, or write n/a to have that launch counted as missing."
                 )
-            return not label.endswith(".sum")
-        field = field_of(label, values[1] or "")
-        # A program may print `Duration 5` itself, but a section's row has a unit and comes in a launch.
-        if field is None or not (label.endswith(".sum") or (values[1] and field.scale)):
-            return True
-        self._label(label)
-        assert self._sheet is not None
-        if self._times is None:
-            self._sheet.put(self._row, field, values[2], self._held_at)
-        else:
-            self._sheet.put(self._row, field, values[4], self._held_at, self._times, values[2] == values[3])
-        return True
+            self._cut |= "\n" not in rest and (is_counter or bool(self._rule and not text.endswith("\n")))
+        # A program may print `Duration 5` itself, but a section's row has a unit.
+        elif (field := field_of(label, values[1] or "")) and (is_counter or (values[1] and field.scale)):
+            launches = self._add_label(label, number)
+            steady = not self._times or values[2] == values[3]
+            launches.put(self._row, field, values.groups()[-1], number, self._times or 1, steady)
 
-    def _label(self, label: str) -> None:
-        """Note a section or a counter. Where headings are gone, as after grep, its return begins a launch."""
-        is_section = label.startswith("Section:")
-        sectioned = bool(self._labels) and self._labels[0].startswith("Section:")
-        if self._sheet is None or (label in self._seen and (is_section or not (self._named and sectioned))):
-            if self._times is not None:
+    def _add_label(self, label: str, number: int) -> Launches:
+        """Notes a section or a counter. Where headings are gone, as after grep, its return begins a launch."""
+        launches, in_sections = self._launches, self._has_heading and "".join(self._labels[:1]).startswith("Section:")
+        if launches is None or ((label.startswith("Section:") or not in_sections) and label in self._labels):
+            if self._times:
                 raise BadInput(
-                    f"after line {self._held_at}, a summary has lost the heading that gives its invocations. "
+                    f"at line {number}, a summary has lost the heading that gives its invocations. "
                     "Put it back, or export again with `ncu --import REPORT --csv`."
                 )
-            self._begin(Head(UNNAMED), None).warnings[_HEADLESS] = None
-            self._named = False
+            launches = self._begin(Launch(UNNAMED), 0)
+            launches.warnings[_NO_HEADING], self._has_heading = None, False
         self._labels.append(label)
-        self._seen.add(label)
+        return launches
 
-    def _end_paragraph(self) -> None:
-        if self._paragraph:
-            for head, times in headings(self._paragraph):
-                self._begin(head, times)
-                self._named, self._unclosed = True, False
-            self._paragraph = []
+    def _take_between(self, text: str, start: int, end: int, number: int) -> None:
+        """Reads the headings in the text between two known lines. A terminal may have wrapped them anywhere."""
+        lines = text[start:end].split("\n")
+        joined, ends, earliest = "".join(lines), list(accumulate(map(len, lines))), 0
+        for match in _HEADING.finditer(joined) if "Context" in joined or "nvocation" in joined else ():
+            first, last = bisect_right(ends, match.start()), bisect_left(ends, match.end())
+            if first < earliest:
+                continue  # a line holds one heading
+            before = ends[last] - len(lines[last])
+            if last > first and joined[before - 1 : before + 1].isdigit() and not _is_longest(lines[last - 1], text):
+                if match["times"]:
+                    raise BadInput(
+                        f"line {number + last - 1} ends in a number of invocations and the next line begins with "
+                        "digits, which may or may not belong to it. Join the two lines, or remove the second."
+                    )
+                match = _HEADING.match(joined, match.start(), before) or match
+            name = _name(
+                [*lines[max(earliest, first - 200) : first], joined[ends[first] - len(lines[first]) : match.start()]]
+            )
+            times, earliest = match["times"] or match["old_times"], bisect_left(ends, match.end()) + 1
+            # Program output can mention a context too, but not with a stream or a device.
+            if name and (times or match["stream"] or match["device"] or name == "range"):
+                parts = (match[part] or "" for part in ("device", "stream", "grid", "block", "capability"))
+                self._begin(Launch(name, "", *parts), (whole_number(times) or 1) if times else 0)
+                self._has_heading, self._in_table = True, False
+        if self._rule and self._launches and self._row < LEARNING_ROWS and not earliest:
+            for value in re.findall(r" (\d[\d.,]*) *$", text[start:end], re.M)[:1000]:
+                self._forms.numbers.learn(value)
 
-    def _begin(self, head: Head, times: int | None) -> Sheet:
-        self._sheet = self._sheets("ncu console log" if times is None else "ncu console summary")
-        head = head._replace(process=self._process, **({} if head.device else self._device))
-        self._row = self._sheet.add(self._sheet.code(head), times or 1)
-        self._times, self._earlier_labels, self._labels, self._seen = times, self._labels, [], set()
-        return self._sheet
+    def _begin(self, launch: Launch, times: int) -> Launches:
+        self._launches = self._forms["ncu console summary" if times else "ncu console log"]
+        if not launch.device:
+            launch = launch._replace(device=self._device[0], capability=self._device[1])
+        self._row = self._launches.add(launch._replace(process=self._process), times or 1)
+        self._times, self._earlier_labels, self._labels = times, self._labels, []
+        return self._launches
 
 
-def _words(line: str) -> str:
-    return " ".join(line.split()) if line.isascii() else _SPACES.sub(" ", line).strip()
+def _is_longest(line: str, text: str) -> bool:
+    return re.search(rf"^.{{{len(line) + 1}}}", text, re.M) is None
+
+
+def _name(lines: list[str]) -> str:
+    """Returns the kernel's name that ends the last of these lines."""
+    for start in reversed(range(len(lines))):
+        # ncu indents a heading by two or four, and a terminal fills each line that it wraps.
+        if re.match(r" {2}(?: {2})?\S", lines[start]):
+            return " ".join("".join(lines[start:]).split())
+        if len(lines[start - 1]) < 40:
+            break
+    name = lines.pop()
+    while lines and (not name.strip() or name.count("(") < name.count(")") or name.count("<") < name.count(">")):
+        name = lines.pop() + name
+    return " ".join(name.split())

@@ -1,54 +1,69 @@
-"""What every kind of CSV table has in common."""
+"""The base class of the tables that profilers print: a header, and rows of cells."""
 
-from collections.abc import Callable
+import csv
+import re
 
-from ncu_batch.formats.exports.cells import Columns
-from ncu_batch.formats.exports.sheet import Sheet
 from ncu_batch.model.errors import BadInput
 
-Sheets = Callable[[str], Sheet]  # the sheet for a form
+
+def split(line: str, delimiter: str) -> list[str]:
+    """Splits a line of CSV into cells. Returns none if a quote is left open."""
+    quotes = line.count('"')
+    if not quotes:
+        return line.split(delimiter)
+    # ncu quotes every cell, and may end a row with a delimiter. This is several times faster than `csv`.
+    inner = line.removesuffix(delimiter)
+    if inner[0] == '"' == inner[-1] and quotes == 2 * len(cells := inner[1:-1].split(f'"{delimiter}"')):
+        return cells
+    try:
+        return [] if quotes % 2 else next(csv.reader([line.rstrip(" ")], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        return []
+
+
+class Header:
+    """Finds columns by name, whatever their order, case and spacing. `Name (unit)` and `Name [unit]` give a unit."""
+
+    def __init__(self, cells: list[str]) -> None:
+        cells = [cell.strip().lstrip("#").strip(" '\"") for cell in cells]
+        matches = [re.fullmatch(r"([^(\[]*)[(\[]([^()\[\]]*)[)\]]", cell) for cell in cells]
+        self.titles = [match[1].strip() if match else cell for match, cell in zip(matches, cells, strict=True)]
+        self.units = [match[2] if match else None for match in matches]
+        self._keys = [_key(title) for title in self.titles]
+
+    def find(self, *names: str) -> int:
+        """Returns the place of the first of these names that is there, or -1: every row gets an empty last cell."""
+        return next((self._keys.index(key) for key in map(_key, names) if key in self._keys), -1)
+
+    def has(self, *names: str) -> bool:
+        return all(self.find(name) >= 0 for name in names)
 
 
 class Table:
-    """The rows under one header. As it stands, it takes rows that hold no launches and passes over them."""
+    """The rows under one header."""
 
+    needed = 0  # a row with fewer cells is broken
+    last_value = -1  # the last column that enters a total
+    current: tuple[str, ...] = ()  # identifies the launch that the next row may continue
     ragged = False  # whether whole rows can be shorter than the header
 
-    def __init__(self, columns: Columns) -> None:
-        self.columns = columns
-        self.width = len(columns)
-        self.needed = self.width  # a row with fewer cells is broken
-        self.last_value = -1  # the last column that enters a total
+    def __init__(self, header: Header) -> None:
+        self.width = len(header.titles)
 
-    def take(self, cells: list[str], text: str, line: int) -> bool:
-        """Whether these cells, `needed` or more and split from `text`, are one of the table's rows."""
-        return True
+    def take(self, cells: list[str], line: int) -> bool:
+        """Reads a row, which is padded with empty cells. Returns False if it is not one of this table's."""
+        raise NotImplementedError
 
-    def take_sequel(self, text: str, line: int) -> bool:
-        """A short cut: whether this text is a row that could be taken without splitting all of it."""
+    def finish(self, fragment: list[str]) -> bool:
+        """Drops a last launch that is not whole, and says so. `fragment` is the row in which the file broke off."""
         return False
 
-    def take_many(self, lines: list[str], at: int, line: int) -> int:
-        """A short cut: how many lines from `at`, which is line number `line`, were whole launches taken at once."""
-        return 0
-
-    def header_again(self) -> None:
-        """The same header has come again: a new page, or a new run."""
-
-    def finish(self, fragment: list[str] | None) -> bool:
-        """Drop a last launch that is not whole, and say so. `fragment` is the row in which the file broke off."""
-        return False
-
-    def check_width(self, cells: list[str], line: int) -> None:
-        if any(cell.strip() for cell in cells[self.width :]):
-            raise shifted(line)
-
-
-def shifted(line: int) -> BadInput:
-    return BadInput(
-        f"line {line} has more cells than its header, so its values are in the wrong columns. "
-        "Put quotes around names and numbers that hold a comma, or export the file again."
-    )
+    def check_width(self, cells: list[str], line: int, shifted: bool = False) -> None:
+        if shifted or "".join(cells[self.width :]).strip():
+            raise BadInput(
+                f"line {line} has more cells than its header, so its values are in the wrong columns. "
+                "Put quotes around names and numbers that hold a comma, or export the file again."
+            )
 
 
 def names_a_kernel(name: str) -> bool:
@@ -56,5 +71,5 @@ def names_a_kernel(name: str) -> bool:
     return name.strip(" -:=").lower() not in ("", "total", "totals", "grand total")
 
 
-def cell(cells: list[str], place: int | None) -> str:
-    return cells[place] if place is not None and place < len(cells) else ""
+def _key(name: str) -> str:
+    return re.sub(r"[\s_.*-]", "", name).lower()

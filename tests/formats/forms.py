@@ -6,8 +6,8 @@ import random
 import textwrap
 from dataclasses import dataclass
 
+from ncu_batch.formats.exports.source import unpacked
 from ncu_batch.formats.exports.text import read_text
-from ncu_batch.formats.exports.unpack import unpacked
 from ncu_batch.model.errors import BadInput
 from ncu_batch.totals.table import exact_sum
 

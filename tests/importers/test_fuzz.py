@@ -5,7 +5,8 @@ import json
 import os
 import random
 
-from imported import forms
+from formats import forms
+
 from ncu_batch.importers import load_files, load_kernels
 from ncu_batch.model.errors import BadInput
 from ncu_batch.report.data import result_json

@@ -1,10 +1,9 @@
-"""What the `==PROF==` and `==ERROR==` lines of a saved log say about the results in it."""
+"""Reads the `==PROF==` and `==ERROR==` lines of a saved log, which tell whether its results are whole."""
 
 import re
 
-_REMARK = re.compile(r"==(PROF|ERROR|WARNING)==\s*(.*)")
+_MESSAGE = re.compile(r"==(PROF|ERROR|WARNING)==\s*(.*)")
 _LATER_PASS = re.compile(r"replay pass (?!1\b)\d")
-_KEPT = 20
 _CAUSES = {
     "ERR_NVGPUCTRPERM": (
         "ncu was not allowed to read the GPU's counters (ERR_NVGPUCTRPERM). Profile as root, or have an administrator "
@@ -17,23 +16,20 @@ _CAUSES = {
 }
 
 
-class Remarks:
+class Messages:
     def __init__(self) -> None:
         self.announced = 0  # launches that ncu began to profile
-        self._errors: list[str] = []
-        self._signalled = False
-        self._nothing: str | None = None
-        self._report: str | None = None
+        self._error = ""  # the first one, unless a later one has a known cause
+        self._signalled, self._nothing, self._report = False, "", ""
 
     def take(self, line: str) -> bool:
-        """Whether the line is one of ncu's remarks. The program's own output can precede it on the line."""
-        match = _REMARK.search(line)
-        if not match:
+        """Reads the line if it is a message of ncu's. The program's own output can precede it on the line."""
+        if not (match := _MESSAGE.search(line)):
             return False
         text = match[2].strip()[:300]
         if "==ERROR==" in line:
-            if len(self._errors) < _KEPT:
-                self._errors.append(line.rpartition("==ERROR==")[2].strip()[:300].rstrip("."))
+            error = line.rpartition("==ERROR==")[2].strip()[:300].rstrip(".") or "no text"
+            self._error = max(self._error or error, error, key=lambda each: [word in each for word in _CAUSES])
         elif text.startswith(('Profiling "', "Profiling -")) and not _LATER_PASS.search(line):
             self.announced += 1
         elif text.startswith("Received signal"):
@@ -45,11 +41,10 @@ class Remarks:
         return True
 
     def gaps(self, found: int) -> list[str]:
-        """Why launches may be absent from a log that holds `found`."""
+        """Returns the reasons why launches may be absent from a log that holds `found`."""
         gaps = []
-        if self._errors:
-            error = next((error for error in self._errors if "LaunchFailed" in error), self._errors[0])
-            gaps.append(f"ncu reported an error ({error}), so later launches may be absent")
+        if self._error:
+            gaps.append(f"ncu reported an error ({self._error}), so later launches may be absent")
         if self._signalled:
             gaps.append("ncu received a signal and stopped the program")
         if self.announced > found:
@@ -57,15 +52,14 @@ class Remarks:
         return gaps
 
     def cause(self) -> str | None:
-        """Why a log holds no launch, and what to do."""
-        for word, cause in _CAUSES.items():
-            if any(word in error for error in self._errors):
-                return cause
+        """Says why a log holds no launch, and what to do."""
+        if known := [cause for word, cause in _CAUSES.items() if word in self._error]:
+            return known[0]
         outcome = self._nothing or "no results were printed"
-        if self._errors:
-            if code := re.search(r"application returned an error code \((\d+)\)", self._errors[0]):
+        if self._error:
+            if code := re.search(r"application returned an error code \((\d+)\)", self._error):
                 return f"the application returned error code {code[1]}, so {outcome}. Make it run without ncu first."
-            return f"ncu reported an error ({self._errors[0]}), and {outcome}. Mend that, and profile again."
+            return f"ncu reported an error ({self._error}), and {outcome}. Mend that, and profile again."
         if self._signalled:
             return f"ncu received a signal, and {outcome}. Profile again, and let it finish."
         if self._nothing:

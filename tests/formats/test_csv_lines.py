@@ -1,12 +1,14 @@
-"""Launches that are read many at a time give just what they give row by row."""
+"""The quick way to split ncu's quoted rows gives just what Python's `csv` module gives."""
 
+import csv
 import random
 
 import pytest
+from formats import forms
+from importers.test_fuzz import WORDS
 
-from imported import forms
-from imported.test_fuzz import WORDS
-from ncu_batch.formats.exports.records import Records
+from ncu_batch.formats.exports import csv_lines
+from ncu_batch.formats.exports.table import split
 from ncu_batch.model.errors import BadInput
 
 
@@ -39,24 +41,25 @@ def edited(text, rng):
 
 
 @pytest.mark.parametrize("form", [forms.long_csv, forms.wide_csv])
-def test_bulk_and_row_by_row_agree(form, monkeypatch):
-    for module in ("ncu_long", "ncu_wide"):
-        monkeypatch.setattr(f"ncu_batch.formats.exports.{module}.NOTICED", 5)
-    in_bulk, take_many = [], Records.take_many
+def test_the_quick_split_and_the_csv_module_agree(form, monkeypatch):
+    checked = []
 
-    def counted(*arguments):
-        in_bulk.append(take_many(*arguments))
-        return in_bulk[-1]
+    def by_csv_module(line, delimiter):
+        checked.append(line)
+        if line.count('"') % 2 or '"' not in line:
+            return split(line, delimiter)
+        line = line.removesuffix(delimiter) if line.endswith(f'"{delimiter}') else line.rstrip(" ")
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
 
-    for seed in range(400):
+    for seed in range(150):
         rng = random.Random(seed)
         text = edited(form(forms.launches(seed, 30), rng.choice(["C", "en", "en", "de"])), rng)
         decimal = rng.choice([None, None, None, "point", "comma"])
-        monkeypatch.setattr(Records, "take_many", lambda *_: 0)
+        monkeypatch.setattr(csv_lines, "split", by_csv_module)
         expected = outcome(text, decimal)
-        monkeypatch.setattr(Records, "take_many", counted)
+        monkeypatch.setattr(csv_lines, "split", split)
         assert outcome(text, decimal) == expected, seed
-    assert sum(in_bulk) > 400 * len(text.splitlines()) / 3
+    assert len(checked) > 150 * len(text.splitlines()) / 3
 
 
 def test_a_bad_value_among_many_is_named_by_its_line():

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from formats import forms
+from formats.forms import BYTES, HMMA, TIME, Launch
 
-from imported import forms
-from imported.forms import BYTES, HMMA, TIME, Launch
 from ncu_batch.cli import main
 
 RECORDINGS = Path(__file__).resolve().parents[1] / "recordings"
@@ -258,7 +258,7 @@ def test_options_that_cannot_be_met(total, file, flags, cause):
     assert cause in error
 
 
-@pytest.mark.parametrize("limit", ["unpack.LARGEST_UNPACKED", "text.LONGEST_SILENCE"])
+@pytest.mark.parametrize("limit", ["source.LARGEST_UNPACKED", "text.LONGEST_SILENCE"])
 def test_the_limits_on_unpacking(total, monkeypatch, limit):
     monkeypatch.setattr(f"ncu_batch.formats.exports.{limit}", 2 << 20)
     status, error = total(gzip.compress(b"\n" * (4 << 20)))

@@ -7,9 +7,8 @@ import lzma
 import random
 
 import pytest
-
-from imported import forms
-from imported.forms import CSVS, LOCALES, LOGS, count, launches, read, read_or_none, sums, totals
+from formats import forms
+from formats.forms import CSVS, LOCALES, LOGS, count, launches, read, read_or_none, sums, totals
 
 SEEDS = range(12)
 

@@ -1,0 +1,40 @@
+"""Imports an nsys trace: its SQLite export, or an `.nsys-rep`, which nsys has to export first."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from ncu_batch.engines.ncu.find import find_nsys
+from ncu_batch.engines.ncu.nsys import export
+from ncu_batch.formats.exports.launches import Export
+from ncu_batch.formats.exports.source import Source
+from ncu_batch.formats.trace import read_trace
+from ncu_batch.importers.reading import Options, launch_columns
+from ncu_batch.model.errors import BadInput
+
+_SQLITE, _REPORT = b"SQLite format 3\0", b"NVIDIA Tegra Profiler Report"
+
+
+def matches(source: Source) -> bool:
+    return source.head.startswith((_SQLITE, _REPORT))
+
+
+def read(source: Source, options: Options) -> Export:
+    options.refuse_counters("nsys output")
+    is_report, file = source.head.startswith(_REPORT), Path(options.path)
+    with tempfile.TemporaryDirectory() as scratch:
+        # SQLite and nsys both need a real file, and nsys goes by its ending.
+        if options.path == "-" or source.packed or not file.is_file() or (is_report and file.suffix != ".nsys-rep"):
+            file = Path(scratch, "copy.nsys-rep" if is_report else "copy.sqlite")
+            with file.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+        if is_report:
+            export(find_nsys(options.nsys), file, Path(scratch, "export.sqlite"))
+        trace = read_trace(Path(scratch, "export.sqlite") if is_report else file)
+    if not len(trace.launches):
+        raise BadInput("the trace holds no kernel launch. Check that the program uses the GPU, and trace with -t cuda.")
+    # nsys says the same of every process that was traced in a profiler region, though its stop does flush.
+    unflushed = bool(trace.unflushed_pids - set(trace.markers["pid"]))
+    gaps = ("a process ended before nsys had all its launches",) * unflushed
+    gaps += ("nsys failed half-way through its raw events",) * trace.damaged
+    return Export("nsys trace", launch_columns(trace.launches), mangled=True, gaps=gaps)
