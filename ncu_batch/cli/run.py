@@ -65,7 +65,7 @@ def _dry_run(request: Request, args: argparse.Namespace) -> int:
         known = [each for each in previews if each.command]
         plan = {"commands": [each.command for each in known], "variables": [dict(each.variables) for each in known]}
         counts = {"launches": result.launches, "kernels": result.kernels, "seconds": seconds}
-        print(json.dumps({"format": 1, "run": str(run.folder.path), "engine": run.choice.current, **counts, **plan}))
+        print(json.dumps({"format": 1, "run": str(run.folder.path), "engine": run.choice.reported, **counts, **plan}))
         return 0
     print(f"{result.launches:,} launches of {result.kernels:,} kernels in {result.details.scope}")
     for each in previews:

@@ -39,10 +39,7 @@ def dry_run(request: Request, path: Path | None, options: RunOptions) -> tuple[S
     runner = _begin(request, path, options, listing_only=True)
     run = runner.stored()
     run.listed()
-    name = run.choice.current
-    assessment = run.choice.assessments[name]
-    if not assessment.inventory:  # it has been handed the run, and must list the launches itself
-        return run, [Preview(f"measuring with the {name} engine", 0.0)]
+    name, assessment = run.choice.reported, run.assessment
     folder = run.folder.next_attempt()
     return run, engines.get(name).preview(runner.setup(name), assessment.job, folder, assessment.attempts)
 
@@ -62,6 +59,9 @@ def _begin(request: Request, path: Path | None, options: RunOptions, listing_onl
             raise BadInput(f"Another run has just taken {folder.path}. Choose another folder with -o.")
         folder.write_job(job)
         runner = _Runner(folder, job, machine, options, setups)
+        if request.verify:  # the first engine must know from the start whether it has to verify by itself
+            for name in job.engines[1:]:
+                runner.try_later_engine(name)
         runner.collect(lock, listing_only)
     return runner
 
@@ -76,7 +76,8 @@ def _new_job(request: Request, machine: Machine, options: RunOptions) -> tuple[J
     for name, why in dropped.items():
         Console(options.quiet).say(f"not using the {name} engine: {why}")
     environment = provenance.environment_of(request, machine, options.variables)
-    job = Job(request, setup.formulas, environment, time.strftime("%Y-%m-%dT%H:%M:%S%z"), names, dropped)
+    created, inputs = time.strftime("%Y-%m-%dT%H:%M:%S%z"), provenance.inputs_of(request)
+    job = Job(request, setup.formulas, environment, created, inputs, names, dropped)
     return _with_setup(job, names[0], setup), {names[0]: setup}
 
 
@@ -102,6 +103,11 @@ def resume(path: Path, options: RunOptions, changes: Mapping[str, Any] | None = 
         machine = preflight.survey(job.request, options.variables)
         runner = _Runner(folder, job, machine, options, attempts=stored.attempts)
         if not any(attempt.inventory for attempt in stored.attempts):
+            if any(attempt.launches for attempt in stored.attempts):
+                raise BadInput(
+                    f"{path} has measured launches, but the attempt that listed them is gone, so nothing shows that "
+                    "the program is still the same. Restore that attempt's folder, or begin a new run."
+                )
             # Nothing is known yet, so the user is free to mend the program or move to another machine.
             request = replace(job.request, engine=job.request.engine if stored.job.engines else engines.ORIGINAL)
             fresh, runner.setups = _new_job(request, machine, options)
@@ -186,15 +192,19 @@ class _Runner:
             name = choice.current
             if name in self.setups or isinstance(choice.step, Stop):
                 return choice
-            try:
-                setup = self._prepare(name)
-            except Error as error:
-                if len(choice.assessments) == 1 or choice.attempts_of(name):
-                    raise
-                self.job = replace(self.job, unusable=self.job.unusable | {name: str(error)})
-                self.folder.write_job(self.job)
+            if len(choice.assessments) == 1 or choice.attempts_of(name):
+                self.setup(name)
             else:
-                self._adopt(name, setup)
+                self.try_later_engine(name)
+
+    def try_later_engine(self, name: str) -> None:
+        try:
+            setup = self._prepare(name)
+        except Error as error:
+            self.job = replace(self.job, unusable=self.job.unusable | {name: str(error)})
+            self.folder.write_job(self.job)
+        else:
+            self._adopt(name, setup)
 
     def recover(self) -> None:
         """Ends and seals whatever a killed command left open."""
@@ -240,10 +250,14 @@ class _Runner:
         assessment = choice.assessments[name]
         console.begin(folder.number, plan, assessment.seconds_after(plan), self.folder.progress)
         try:
-            own = replace(session, job=assessment.job)
-            attempt: Attempt = engines.get(name).run(own, self.setups[name], folder, plan, assessment.attempts)
+            with provenance.noting_outputs(self.job.request) as outputs:
+                own = replace(session, job=assessment.job)
+                attempt: Attempt = engines.get(name).run(own, self.setups[name], folder, plan, assessment.attempts)
         finally:
             console.end()
+        if outputs and not any(each.inventory for each in self.attempts):  # later changes may be the user's
+            self.job = replace(self.job, inputs={k: v for k, v in self.job.inputs.items() if k not in outputs})
+            self.folder.write_job(self.job)
         outcome = attempt.outcome
         # A crash before any launch is known is either cured by the next attempt, or ends the run with its own message.
         if not outcome.whole and (assessment.inventory or attempt.inventory or outcome.end != "crashed"):

@@ -1,7 +1,9 @@
 """What a run was made with, and whether that still holds when it is resumed."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from ncu_batch import __version__
 from ncu_batch.collect.preflight import executable
@@ -14,8 +16,36 @@ from ncu_batch.model.run import Environment, Job
 from ncu_batch.process.command import call
 from ncu_batch.store.fingerprints import fingerprints
 
-# Other files on a command line may be the program's own output.
+# Other files on a command line are data, or the program's own output.
 _PROGRAM_TEXT = (".py", ".sh", ".yaml", ".yml", ".toml")
+_LARGE = 32 << 20
+
+
+def named_files(request: Request) -> dict[str, os.stat_result]:
+    """Returns the files that the command names, also within a word such as `--config=a.json` or a shell's line."""
+    words = {*request.command[1:], *(word.partition("=")[2] for word in request.command[1:])}
+    words |= {part for word in words for part in re.split(r"[\s=,:;@<>|&'\"]+", word)}
+    words |= {word[2:] for word in words if re.match(r"-\w", word)}
+    paths = {word: os.path.join(request.cwd, word) for word in sorted(words)}
+    # Devices and the kernel's own files differ at every look.
+    usual = (word for word, path in paths.items() if not os.path.abspath(path).startswith(("/dev/", "/proc/", "/sys/")))
+    return {word: os.stat(paths[word]) for word in usual if os.path.isfile(paths[word])}
+
+
+def inputs_of(request: Request) -> dict[str, str]:
+    """Returns a hash of each named file. A large one, such as a checkpoint, is known by its size and time."""
+    files = named_files(request)
+    large = {path: f"{stat.st_size} {stat.st_mtime_ns}" for path, stat in files.items() if stat.st_size > _LARGE}
+    return fingerprints((path for path in files if path not in large), request.cwd) | large
+
+
+@contextmanager
+def noting_outputs(request: Request) -> Iterator[set[str]]:
+    """Fills the set with the named files that are written or removed during the block."""
+    before, written = named_files(request), set[str]()
+    yield written
+    after = {path: stat.st_mtime_ns for path, stat in named_files(request).items()}
+    written.update(path for path, stat in before.items() if after.get(path) != stat.st_mtime_ns)
 
 
 def environment_of(request: Request, machine: Machine, variables: Mapping[str, str]) -> Environment:
@@ -38,6 +68,8 @@ def environment_of(request: Request, machine: Machine, variables: Mapping[str, s
 def check_unchanged(job: Job, inventory: Inventory, now: Environment, setup: Setup) -> None:
     then, sources = job.environment, inventory.facts.sources
     files, current = then.program | sources, now.program | fingerprints(sources, job.request.cwd)
+    if job.inputs:
+        files, current = job.inputs | files, inputs_of(job.request) | current
     changes = [f"{path} has changed" for path, digest in files.items() if current.get(path) != digest][:3]
     if then.gpu != now.gpu:
         changes.append(f"the GPU was {then.gpu} and is now {now.gpu}")

@@ -56,7 +56,8 @@ def build_inventory(
         window="steps" if scope.steps else "region" if has_region else "program",
         regions=_regions(trace, pids),
         limited=limited,
-        cut_short=not limited and any(_lost_its_end(trace, pid, has_region) for pid in pids),
+        cut_short=trace.dropped or (not limited and any(_lost_its_end(trace, pid, has_region) for pid in pids)),
+        uploads_graphs=trace.uploads_graphs and bool(window["graph"].any()),
         seconds=trace.end / 1e9,
         launches_before=int(keep[0]),
         launches_after=len(everything) - len(keep) - int(keep[0]),
@@ -68,7 +69,7 @@ def build_inventory(
         sources=fingerprints((os.path.relpath(path, request.cwd) for path in sources), request.cwd),
         modules=labels.modules,
         notes=tuple(dict.fromkeys([*labels.notes, *(n for notes in told.get("note", {}).values() for n in notes)])),
-        warnings=tuple(_warnings(everything, keep, request)),
+        warnings=(*trace.warnings, *_warnings(everything, keep, request)),
         timing=timed_stretch(trace.launches, trace.copies, trace.nvtx),
     )
     window = window.drop(columns=["pid", "call", "context", "footprint", "thread_name"], errors="ignore").reset_index(
@@ -114,20 +115,18 @@ def _may_be_jit(launches: pd.DataFrame) -> set[str]:
     """Names that could stand for several kernels. Without a hash of the code, this errs on the side of doubt.
 
     A name is beyond doubt only as a mangled C++ name, launched through the runtime API (as code compiled into a
-    program or library is), with one register and shared-memory footprint, by one executable.
+    program or library is), with one register and shared-memory footprint, by one process. Two processes may have loaded
+    other code, even if their commands and ranks are the same.
     """
-    distinct = launches[["kernel", "call", "graph", "footprint", "process"]].drop_duplicates()
-    distinct = distinct.assign(
-        runtime=distinct["call"].astype(str).str.startswith("cudaLaunch"),
-        executable=distinct["process"].astype(str).str.split().str[0],
-    )
+    distinct = launches[["kernel", "call", "graph", "footprint", "pid"]].drop_duplicates()
+    distinct = distinct.assign(runtime=distinct["call"].astype(str).str.startswith("cudaLaunch"))
     return {
         str(kernel)
         for kernel, seen in distinct.groupby("kernel", observed=True)
         if not str(kernel).startswith("_Z")
         or not (seen["runtime"].any() and (seen["runtime"] | seen["graph"]).all())
         or seen["footprint"].nunique() > 1
-        or seen["executable"].nunique() > 1
+        or seen["pid"].nunique() > 1
     }
 
 

@@ -1,9 +1,11 @@
 """An nsys trace, from its SQLite export."""
 
+import os
 import re
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +17,16 @@ from ncu_batch.model.errors import BadInput
 from ncu_batch.model.launch import text_column
 
 _KERNELS, _CALLS = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME"
+# nsys's diagnostics. It reports an unflushed buffer also for a process that never loaded CUDA.
+_INITIALIZED, _DAMAGED = r"CUDA injection initialized", r"Error when processing events"
+_UNFLUSHED = r"Not all CUDA events|CUPTI events produced.*might be missing|incomplete CUPTI events|detected incomplete"
+_DROPPED = r"CUPTI dropped|(Couldn't|Cannot) allocate CUPTI buffer"
+_HARMLESS = (
+    r"NVTX|No CUDA events collected|CUDA profiling might have not been started|Unified Memory|legacy \(software"
+    r"|Device-side CUDA Event|CPU|[Ss]cheduling information|[Tt]hread activity|OS runtime"
+)
 _COPIES = ("CUPTI_ACTIVITY_KIND_MEMCPY", "CUPTI_ACTIVITY_KIND_MEMSET")
-_MARKER, _NEW_CONTEXT = r"cu(da)?Profiler(Start|Stop)", r"cu(Green)?CtxCreate"
+_MARKER, _NEW_CONTEXT, _UPLOAD = r"cu(da)?Profiler(Start|Stop)", r"cu(Green)?CtxCreate", r"cu(da)?GraphUpload"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +51,9 @@ class Trace:
     own_contexts: bool  # some context is not a device's primary one
     end: int
     damaged: bool = False  # nsys gave up on its raw events half-way, so any number of launches may be absent
+    dropped: bool = False  # the tracer said that it lost records
+    uploads_graphs: bool = False  # the program called cudaGraphUpload
+    warnings: tuple[str, ...] = ()  # of the tracer, other than those that we know to be harmless
     copies: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"start": [], "duration": []}, dtype=np.int64))
 
 
@@ -75,18 +88,23 @@ class _Reader:
             markers=pd.DataFrame({"pid": markers["pid"], "time": markers["start"], "opens": opens}),
             nvtx=read_nvtx(self._database if "NVTX_EVENTS" in self._tables else None, self._strings, launches, end),
             cuda_pids=frozenset(pids.tolist()) | frozenset(launches["pid"].unique().tolist()),
-            unflushed_pids=self._diagnosed("Not all CUDA events") & self._diagnosed("CUDA injection initialized"),
+            unflushed_pids=self._diagnosed(_UNFLUSHED) & self._diagnosed(_INITIALIZED),
             own_contexts=len(self._calls_named(calls, _NEW_CONTEXT)) > 0,
             end=end,
-            damaged=bool(self._diagnosed("Error when processing events")),
+            damaged=bool(self._diagnosed(_DAMAGED)),
+            dropped=bool(self._diagnosed(_DROPPED)),
+            uploads_graphs=len(self._calls_named(calls, _UPLOAD)) > 0,
+            warnings=self._unknown_warnings(),
             copies=pd.concat(
                 [self._numbers(t, start="start", duration="end - start") for t in _COPIES], ignore_index=True
             ),
         )
 
     def _calls(self) -> pd.DataFrame:
-        """Those that launch, mark a region or make a context. A program makes several others for each launch."""
-        names = [str(key) for key, name in self._strings.items() if re.match(f"{_MARKER}|{_NEW_CONTEXT}", name)]
+        """Returns the calls that launch, mark a region, make a context or upload a graph. Most calls do none."""
+        names = [
+            str(key) for key, name in self._strings.items() if re.match(f"{_MARKER}|{_NEW_CONTEXT}|{_UPLOAD}", name)
+        ]
         launching = f"SELECT correlationId FROM {_KERNELS}" if _KERNELS in self._tables else ""
         where = f"nameId IN ({', '.join(names)}) OR correlationId IN ({launching})"
         calls = self._numbers(_CALLS, where=where, start="start", thread="globalTid", id="correlationId", name="nameId")
@@ -103,11 +121,22 @@ class _Reader:
         names = [name for name in calls["name"].unique() if re.match(pattern, self._strings.get(name, ""))]
         return calls[calls["name"].isin(names)]
 
-    def _diagnosed(self, text: str) -> frozenset[int]:
+    @cached_property
+    def _diagnostics(self) -> list[tuple[int, int, str]]:
+        """The process, the severity (1 for information) and the text of each."""
         if "DIAGNOSTIC_EVENT" not in self._tables:
-            return frozenset()
-        query = "SELECT IFNULL(globalPid, 0) FROM DIAGNOSTIC_EVENT WHERE text LIKE ?"
-        return frozenset(pid >> 24 & ID_BITS for (pid,) in self._database.execute(query, (f"{text}%",)))
+            return []
+        cursor = self._database.execute("SELECT * FROM DIAGNOSTIC_EVENT")
+        rows = [dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor]
+        return [((r["globalPid"] or 0) >> 24 & ID_BITS, r.get("severity") or 2, os.fsdecode(r["text"])) for r in rows]
+
+    def _diagnosed(self, pattern: str) -> frozenset[int]:
+        return frozenset(pid for pid, _, text in self._diagnostics if re.search(pattern, text))
+
+    def _unknown_warnings(self) -> tuple[str, ...]:
+        known = "|".join((_INITIALIZED, _DAMAGED, _UNFLUSHED, _DROPPED, _HARMLESS))
+        texts = (text for _, severity, text in self._diagnostics if severity in (2, 3) and not re.search(known, text))
+        return tuple(f"nsys warned: {' '.join(text.split())[:300]}" for text in dict.fromkeys(texts))[:5]
 
     def _text(self, ids: Any) -> pd.Categorical:
         places, unique = pd.factorize(ids)

@@ -91,7 +91,8 @@ class ProgramInfo:
     window: Literal["program", "region", "steps"] = "program"
     regions: int = 0  # pairs of profiler start and stop
     limited: bool = False  # --max-launches ended the window
-    cut_short: bool = False  # the end of a process's trace was lost
+    cut_short: bool = False  # the trace lacks launches: records were dropped, or a process's end was lost
+    uploads_graphs: bool = False  # as a program must before it launches a graph from the device, which no trace shows
     seconds: float = 0.0  # how long the program ran
     launches_before: int = 0  # outside the window, before its first launch
     launches_after: int = 0  # outside the window, after its first launch

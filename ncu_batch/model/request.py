@@ -12,6 +12,31 @@ PEAK_TYPES = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "fp6", "fp4", "fp4_
 DEFAULT_METRIC = "tensor_flops"
 
 
+def _check_pattern(flag: str, pattern: str) -> None:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise BadInput(
+            f"{flag} {pattern!r} is not a regular expression ({error}). "
+            f"To match that text as it is, use {flag} '{re.escape(pattern)}'."
+        ) from None
+    # The `regex` library writes out each counted repeat in memory.
+    if math.prod(max(int(count), 1) for count in re.findall(r"\{(\d{1,18})[,}]", pattern)) > 1_000_000:
+        raise BadInput(f"{flag} {pattern!r} repeats more often than any kernel's name is long. Use + or *.")
+
+
+def _search(pattern: str, name: str) -> bool:
+    import regex  # unlike `re`, it can give up
+
+    try:
+        return regex.search(pattern, name, timeout=2) is not None
+    except (TimeoutError, regex.error):
+        raise BadInput(
+            f"The pattern {pattern!r} cannot be matched against {name[:80]!r} in time. "
+            "Simplify it: a repeat inside a repeat, such as (a+)+, is the usual cause."
+        ) from None
+
+
 @dataclass(frozen=True)
 class Scope:
     """A window (`steps`, `max_launches`), applied at every start, and a selection within it."""
@@ -25,13 +50,7 @@ class Scope:
     def __post_init__(self) -> None:
         for flag, patterns in (("--kernel", self.kernel), ("--exclude", self.exclude)):
             for pattern in patterns:
-                try:
-                    re.compile(pattern)
-                except re.error as error:
-                    raise BadInput(
-                        f"{flag} {pattern!r} is not a regular expression ({error}). "
-                        f"To match that text as it is, use {flag} '{re.escape(pattern)}'."
-                    ) from None
+                _check_pattern(flag, pattern)
         if self.steps and not 0 <= self.steps[0] < self.steps[1]:
             raise BadInput(f"--steps {self.steps[0]}:{self.steps[1]} holds no step. Use START:END, as in 3:5.")
         if self.max_launches is not None and self.max_launches < 1:
@@ -41,7 +60,7 @@ class Scope:
         """Whether `--kernel` and `--exclude` keep the kernel that goes by these names (mangled, demangled)."""
 
         def found(patterns: tuple[str, ...]) -> bool:
-            return any(re.search(pattern, name) for pattern in patterns for name in names)
+            return any(_search(pattern, name) for pattern in patterns for name in names)
 
         return (not self.kernel or found(self.kernel)) and not found(self.exclude)
 

@@ -29,6 +29,11 @@ class Job:
     formulas: tuple[Formula, ...]
     environment: Environment = field(default_factory=Environment)
     created: str = ""
+    inputs: dict[str, str] = field(default_factory=dict)  # other files that the command names, and their hashes
     engines: tuple[str, ...] = ()  # the candidates, in order. Format 1 stores none
     unusable: dict[str, str] = field(default_factory=dict)  # why an engine could not be used, by its name
     resolved: dict[str, tuple[Formula, ...]] = field(default_factory=dict)  # the formulas of each prepared engine
+
+    def __post_init__(self) -> None:
+        if not self.formulas:
+            raise ValueError("a job needs a formula")

@@ -79,6 +79,7 @@ class Choice:
             step = self._step(name, latest)
             hands_over = isinstance(step, Stop) and bool(step.hand_over)
             checks = self._cross_checks and len(found) == 1 and latest.complete and isinstance(step, Stop)
+            checks = checks and not self.listing_only
             if not (hands_over or checks or self.attempts_of(successor)):
                 break
             name, latest = successor, self._assess(successor, verify=self.job.request.verify and not checks)

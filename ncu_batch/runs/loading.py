@@ -109,7 +109,13 @@ class StoredRun:
         facts, keep = inventory.facts, self.assessment.selected & selected(inventory, narrower)
         if not keep.any():
             raise BadInput(f"{narrower.selection()} matches none of this run's launches. Leave it out to see them all.")
-        lost = ["The last launches of a process that ended abruptly were lost."] if facts.cut_short else []
+        lost = (
+            ["Some launches were lost, because buffers were full or a process ended abruptly."]
+            if facts.cut_short
+            else []
+        )
+        if facts.uploads_graphs:
+            lost.append("The program uploads graphs. Any that it launches from the device are not in this list.")
         details = Details(self._scope(inventory), communication=facts.communication)
         table = LaunchTable(listed(inventory, keep), {}, cut_off=facts.cut_short)
         return Result(shlex.join(self.job.request.command), table, (), (*lost, *facts.warnings), facts.notes, details)

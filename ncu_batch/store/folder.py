@@ -51,7 +51,7 @@ def _readable(path: Path) -> Iterator[None]:
     except _DAMAGE as error:
         raise Error(
             f"{path} is damaged ({error}). Restore it from a copy. "
-            "An attempt's folder can also be removed: `ncu-batch resume` then measures its launches again."
+            "The folder of any attempt but the first can also be removed: `ncu-batch resume` then measures it again."
         ) from None
 
 

@@ -28,6 +28,7 @@ class Writer:
     host: str
     pid: int
     born: float
+    inode: int | None = None  # of the lock file, which a copy of the folder does not share
 
     @property
     def is_local(self) -> bool:
@@ -38,6 +39,8 @@ def writer_of(lock: Path) -> Writer | None:
     """Who is writing now, if anyone."""
     try:
         writer, age = Writer(**json.loads(lock.read_bytes())), time.time() - lock.stat().st_mtime
+        if writer.inode not in (None, lock.stat().st_ino):
+            return None
         if not writer.is_local:
             return writer if age < 4 * _SILENCE else None  # clocks differ
         process = psutil.Process(writer.pid)
@@ -52,7 +55,7 @@ def writing(lock: Path) -> Iterator[int]:
     descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         _acquire(lock, descriptor)
-        myself = Writer(socket.gethostname(), os.getpid(), psutil.Process().create_time())
+        myself = Writer(socket.gethostname(), os.getpid(), psutil.Process().create_time(), os.fstat(descriptor).st_ino)
         os.ftruncate(descriptor, 0)
         os.write(descriptor, json.dumps(asdict(myself)).encode())
         done = threading.Event()

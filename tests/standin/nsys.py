@@ -12,7 +12,7 @@ from standin.serving import serve
 _TABLES = """
 CREATE TABLE StringIds (id, value);
 CREATE TABLE ANALYSIS_DETAILS (stopTime);
-CREATE TABLE DIAGNOSTIC_EVENT (text, globalPid);
+CREATE TABLE DIAGNOSTIC_EVENT (text, globalPid, severity);
 CREATE TABLE NVTX_EVENTS (start, end, eventType, text, textId, globalTid);
 CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, globalTid, correlationId, nameId);
 CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, contextId, streamId, correlationId, globalPid,
@@ -48,13 +48,15 @@ class Recorder:
             self.confused = "nvtx" in self.flags["--trace"]
         elif op == "lose":
             texts = ("CUDA injection initialized successfully.", "Not all CUDA events might have been collected.")
-            self.rows["DIAGNOSTIC_EVENT"] += [(text, pid) for text in texts]
+            self.rows["DIAGNOSTIC_EVENT"] += [(text, pid, 2) for text in texts]
             del self.rows["CUPTI_ACTIVITY_KIND_KERNEL"][-message["launches"] :]
+        elif op == "diagnose":
+            self.rows["DIAGNOSTIC_EVENT"].append((message["text"], pid, 2))
         else:
-            call = message["api"] if op == "launch" else f"cudaProfiler{op.title()}_v4000"
+            call = message["api"] if op in ("launch", "call") else f"cudaProfiler{op.title()}_v4000"
             calls.append((now, thread, len(calls), self.string(call)))
         if self.confused:
-            self.rows["DIAGNOSTIC_EVENT"] = [("Error when processing events: Source ID=", None)]
+            self.rows["DIAGNOSTIC_EVENT"] = [("Error when processing events: Source ID=", None, 2)]
         elif op == "launch":
             names = self.string(message.get("name", message["kernel"])), self.string(message["kernel"])
             place = (now + 5000, now + 5000 + message["duration"], 0, 1, message["stream"], len(calls) - 1, pid)

@@ -5,7 +5,7 @@ import lzma
 import sys
 
 import pytest
-from harness import RECORDINGS, ROOT, real_ncus, wait_until
+from harness import RECORDINGS, real_ncus, wait_until
 
 from ncu_batch.engines.ncu import ncu, nsys
 from ncu_batch.engines.ncu.find import find_ncu, find_nsys
@@ -127,9 +127,18 @@ def test_its_nsys_accepts_our_command_line_and_exports(tool, plan, tmp_path):
     assert read_trace(again).end > 0
 
 
-def test_kernels_of_an_nsys_report():
-    # Not among our recordings, since nsys stores the environment in it.
-    if not (report := ROOT.parent / "shared" / "recordings" / "ladder.nsys-rep").exists():
-        pytest.skip(f"needs {report}")
-    listed = load_kernels(str(report), nsys=find_nsys(None, find_ncu(real_ncus()[-1])).path)
+def test_kernels_of_an_nsys_report(tmp_path):
+    # Made here, since nsys stores the environment in a report. Without a GPU it can hold no launch.
+    bundled = find_nsys(None, find_ncu(real_ncus()[-1]))
+    assert call(*nsys.profile_command(bundled, NcuPlan("inventory"), tmp_path / "own.sqlite"), "true")[0] == 0
+    with pytest.raises(BadInput, match="holds no kernel launch"):
+        load_kernels(str(tmp_path / "own.nsys-rep"), nsys=bundled.path)
+
+    # With an export that is replaced by a recorded one, its launches are listed.
+    (exporter := tmp_path / "nsys").write_text(
+        f'#!/bin/sh\n"{bundled.path}" "$@" || exit\n'
+        f'for word; do case $word in --output=*) cp "{RECORDINGS}/ladder.sqlite" "${{word#--output=}}";; esac; done\n'
+    )
+    exporter.chmod(0o755)
+    listed = load_kernels(str(tmp_path / "own.nsys-rep"), nsys=str(exporter))
     assert (listed.launches, listed.kernels) == (12, 1)

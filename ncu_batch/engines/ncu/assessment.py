@@ -51,7 +51,7 @@ class NcuAssessment(Assessment[NcuAttempt]):
 
     @property
     def warnings(self) -> Sequence[str]:
-        return explanations.drift(self.measurements, self.complete)
+        return [*explanations.drift(self.measurements, self.complete), *explanations.warnings(self.measurements)]
 
     @property
     def notes(self) -> Sequence[str]:

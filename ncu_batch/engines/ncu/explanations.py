@@ -32,6 +32,13 @@ def drift(measurements: Measurements, complete: bool) -> list[str]:
     return [f"The program differs between starts: {measurements.drift}. {outcome}{advice}"]
 
 
+def warnings(measurements: Measurements) -> list[str]:
+    found = [f"ncu warned: {warning}" for warning in measurements.warnings[:5]]
+    if measurements.has_unseen_launches:
+        found.append("ncu cannot see every launch of this program's graphs, so `missing` is only a lower bound.")
+    return found
+
+
 def history(measurements: Measurements) -> list[str]:
     outcomes = [attempt.outcome for attempt in measurements.attempts]
     notes = []

@@ -133,7 +133,10 @@ def _judge(
         return replace(crashed, cause="request", detail=detail), None
     if inventory is None:
         where = " inside its window" if len(trace.launches) else ""
-        advice = "Check that it runs on the GPU, and that nsys is no older than the driver."
+        advice = (
+            "If it does use the GPU, another profiler inside it (such as torch.profiler) may have taken CUDA's "
+            f"tracing: turn that off. Or nsys may be older than the driver. {' '.join(trace.warnings)}"
+        ).rstrip()
         detail = f"The program launched no kernel{where}, so there is nothing to measure. {advice}{start.log.ending()}"
         return replace(crashed, detail=detail), None
     return replace(outcome, end="stopped" if stopped else "finished"), inventory

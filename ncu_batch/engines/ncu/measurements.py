@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ncu_batch.engines.ncu.alignment import Alignment, align, describe
+from ncu_batch.engines.ncu.messages import hides_launches
 from ncu_batch.engines.ncu.range_check import RangeCheck, check_range
 from ncu_batch.engines.ncu.records import NcuAttempt
 from ncu_batch.metrics.counters import NCU_DURATION, is_exact
@@ -58,8 +59,20 @@ class Measurements:
 
     @cached_property
     def counters(self) -> tuple[str, ...]:
-        """`time` alone needs no ncu, unless the inventory is not to be trusted."""
-        return profiled_counters(self.job.formulas) or (NCU_DURATION,) * self.inventory.facts.cut_short
+        """`time` alone needs no ncu, unless the inventory may lack launches."""
+        counters, facts = profiled_counters(self.job.formulas), self.inventory.facts
+        return (NCU_DURATION,) if not counters and (facts.cut_short or facts.uploads_graphs) else counters
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What ncu warned of, in all attempts."""
+        return list(dict.fromkeys(warning for attempt in self.attempts for warning in attempt.warnings))
+
+    @cached_property
+    def has_unseen_launches(self) -> bool:
+        """True if ncu said that it passes over launches which may be in scope."""
+        in_scope = self.drift or (self.inventory.launches["graph"].to_numpy() & self.selected).any()
+        return any(map(hides_launches, self.warnings)) and bool(in_scope)
 
     @cached_property
     def selected(self) -> Mask:
@@ -88,7 +101,7 @@ class Measurements:
     def drift(self) -> str | None:
         """How the program was first seen to differ between starts."""
         if self.inventory.facts.cut_short:
-            return "a process ended so abruptly that nsys lost its last launches"
+            return "nsys lost some launches, because its buffers were full or a process ended abruptly"
         parted = next((alignment.parted for _, alignment in self.aligned if alignment.parted), None)
         return parted or self._joined.disagreement or self._range_drift()
 

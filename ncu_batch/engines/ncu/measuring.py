@@ -12,7 +12,7 @@ from ncu_batch.engines.ncu.messages import Messages
 from ncu_batch.engines.ncu.plan.cost import passes
 from ncu_batch.engines.ncu.plan.patience import patience
 from ncu_batch.engines.ncu.proving import proving_meanwhile
-from ncu_batch.engines.ncu.readings import logged_messages, read_readings, with_contents
+from ncu_batch.engines.ncu.readings import completed, logged_messages, read_readings
 from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan, live_report
 from ncu_batch.engines.ncu.setup import NO_PERMISSION
 from ncu_batch.engines.ncu.watchdog import Watchdog
@@ -81,7 +81,7 @@ def run_under_ncu(
         cause = messages.cause or ("" if messages.began or seen else "start-up")
         outcome = replace(outcome, end="crashed", cause=cause, detail=_crash_detail(messages, outcome), kernel=kernel)
     attempt = NcuAttempt(folder.number, plan, outcome, readings, proofs=tuple(proofs) if seen else ())
-    return with_contents(folder, attempt)
+    return completed(folder, attempt, messages)
 
 
 def _crash_detail(messages: Messages, outcome: Outcome) -> str:

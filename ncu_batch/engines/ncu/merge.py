@@ -1,6 +1,7 @@
 """A run's ledger: its attempts joined, or after drift, the best single one."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -20,8 +21,12 @@ _OBSERVED = ["kernel", "name", "process", "device", "stream", "grid", "block", "
 
 
 def assemble(measurements: Measurements) -> LaunchTable:
-    if measurements.drift:
-        return _best_single_attempt(measurements)
+    table = _best_single_attempt(measurements) if measurements.drift else _joined(measurements)
+    # Nobody knows how many they are. One stands for them, so that `missing` is not 0.
+    return replace(table, unlisted=max(table.unlisted, 1)) if measurements.has_unseen_launches else table
+
+
+def _joined(measurements: Measurements) -> LaunchTable:
     keep, launches = measurements.selected, listed(measurements.inventory, measurements.selected)
     return LaunchTable(
         launches,

@@ -20,6 +20,15 @@ _CAUSES: tuple[tuple[Cause, str], ...] = (
     ),
     ("replay", r"Failed to (save|restore) (?!profile result)|[Oo]ut ?[Oo]f ?[Mm]emory|LaunchFailed|Replay\w*Fail"),
 )
+# Warnings that say nothing about a total, or say what the check against the inventory finds anyway.
+_HARMLESS = (
+    r"^Note: Running with|taking more time than expected|^No (kernels|ranges) were profiled|^See https://"
+    r"|^Profiling kernels launched by child processes|^Backing up device memory|^Found outstanding GPU clock reset"
+    r"|^Unable to access the following \d+ metrics|^No metrics to collect|^An error occurred while trying to profile"
+    r"|^Could not deploy stock section|^Using \S+ instead|^No source files were imported"
+)
+# ncu passes over the nodes of some graphs, and no profiler lists the graphs that a kernel launches.
+_UNSEEN_LAUNCHES = r"(?i)kernel nodes .*not supported for profiling|device-side graph launch|cannot be profiled"
 
 
 class Messages:
@@ -34,6 +43,7 @@ class Messages:
         self.reported = False  # ncu has closed its report
         self.pids: set[int] = set()
         self.errors: list[str] = []
+        self.warnings: list[str] = []  # but for the harmless ones
         self.signs_of_life = 0  # grows with progress, and never with a warning: ncu warns in healthy runs too
         self._line = ""
 
@@ -62,6 +72,10 @@ class Messages:
             if failed := _FAILED.search(line):
                 self.failed_kernel = _kernel_name(failed[1])
             return
+        if line.startswith("==WARNING=="):
+            text = line.removeprefix("==WARNING==").strip()[:300]
+            if text and not re.search(_HARMLESS, text) and text not in self.warnings:
+                self.warnings.append(text)
         if line != self._line:  # a warning first ends the line that it interrupts, which is no progress
             self._progress(line)
         self.reported |= line.startswith("==PROF== Report:")
@@ -78,6 +92,11 @@ class Messages:
             self.signs_of_life += 1
         if profiling := _PROFILING.match(line):
             self.kernel, self.began = _kernel_name(profiling[1]), True
+
+
+def hides_launches(warning: str) -> bool:
+    """True if ncu says with this warning that the program has launches that it does not measure."""
+    return re.search(_UNSEEN_LAUNCHES, warning) is not None
 
 
 def _kernel_name(shown: str) -> str:

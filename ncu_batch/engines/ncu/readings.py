@@ -39,8 +39,9 @@ def read_readings(folder: AttemptFolder, plan: NcuPlan, messages: Messages) -> t
     return launches.reindex(columns=list(dict.fromkeys([*launches, *plan.counters]))), report.cut_off
 
 
-def with_contents(folder: AttemptFolder, attempt: NcuAttempt) -> NcuAttempt:
-    """A range's attempt, with the launches and the code that ran inside it."""
+def completed(folder: AttemptFolder, attempt: NcuAttempt, messages: Messages) -> NcuAttempt:
+    """Adds ncu's warnings to an attempt, and for a range the launches and the code that ran inside it."""
+    attempt = replace(attempt, warnings=tuple(messages.warnings))
     if attempt.plan.replay != "range" or attempt.readings is None:
         return attempt
     # The report of a run under way may have been sealed and removed since it was read.
@@ -57,4 +58,4 @@ def salvage(folder: AttemptFolder) -> NcuAttempt:
     ended_well = messages.reported and not (messages.errors or cut_off)
     whole = ended_well and readings is not None and len(readings) >= messages.done and plan.filter.count is None
     outcome = Outcome("finished" if whole else "interrupted", starts=max(messages.passes, 1), detail="salvaged")
-    return with_contents(folder, NcuAttempt(folder.number, plan, outcome, readings))
+    return completed(folder, NcuAttempt(folder.number, plan, outcome, readings), messages)

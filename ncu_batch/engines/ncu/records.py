@@ -80,6 +80,7 @@ class NcuAttempt(Attempt):
     readings: pd.DataFrame | None = None  # a row for each launch, or for each range
     inside: pd.DataFrame | None = None  # the launches in its ranges: `name` (without parameters), `grid` and `block`
     cubins: Cubins | None = None
+    warnings: tuple[str, ...] = ()  # that ncu printed
 
     @property
     def launches(self) -> int:
@@ -98,6 +99,7 @@ class _Seal:
     has_launches: bool = False
     has_inside: bool = False
     cubins: Cubins | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def live_report(folder: AttemptFolder) -> Path:
@@ -108,7 +110,9 @@ def live_report(folder: AttemptFolder) -> Path:
 def write_attempt(folder: AttemptFolder, attempt: NcuAttempt) -> None:
     inventory, inside = attempt.inventory, attempt.inside
     table, facts = (inventory.launches, inventory.facts) if inventory else (attempt.readings, None)
-    seal = _Seal(attempt.outcome, attempt.proofs, facts, table is not None, inside is not None, attempt.cubins)
+    seal = _Seal(
+        attempt.outcome, attempt.proofs, facts, table is not None, inside is not None, attempt.cubins, attempt.warnings
+    )
     folder.seal(seal, launches=table, inside=inside)
 
 
@@ -118,4 +122,4 @@ def read_attempt(folder: AttemptFolder) -> NcuAttempt:
     if seal.inventory and table is not None:
         return NcuAttempt(folder.number, plan, seal.outcome, inventory=Inventory(table, seal.inventory))
     inside = folder.read_table("inside") if seal.has_inside else None
-    return NcuAttempt(folder.number, plan, seal.outcome, table, inside, seal.cubins, proofs=seal.proofs)
+    return NcuAttempt(folder.number, plan, seal.outcome, table, inside, seal.cubins, seal.warnings, proofs=seal.proofs)

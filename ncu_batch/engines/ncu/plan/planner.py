@@ -18,6 +18,7 @@ from ncu_batch.model.run import Job
 from ncu_batch.totals.selection import nothing_selected
 
 _FIRST_LOOK = 3.0  # seconds of GPU work, after which --max-launches first looks whether it has enough
+_NO_NUMBER = "it is not available, or it is text or a list of instances. Use `capture` for those, or choose another -m."
 _CURABLE = {
     "labels": "listing launches again, without our labels",
     "nvtx": "listing launches again, without NVTX",
@@ -116,5 +117,5 @@ def _profiler_failure(measurements: Measurements, attempts: Sequence[NcuAttempt]
     if last.outcome.whole and last.readings is not None and len(last.readings) and last.plan.replay != "range":
         for counter in last.plan.counters:
             if last.readings[counter].isna().all() and np.isnan(measurements.values[counter]).all():
-                return Stop("failed", f"ncu gives no number for {counter} on this GPU. Choose another metric with -m.")
+                return Stop("failed", f"ncu gives no number for {counter} on this GPU: {_NO_NUMBER}")
     return None

@@ -6,7 +6,6 @@ import numpy as np
 
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan.cost import DISASSEMBLY, LAUNCH_IN_RANGE, Costs
-from ncu_batch.engines.ncu.plan.recovery import assign_blame
 from ncu_batch.engines.ncu.plan.strategies import screen_plan
 from ncu_batch.engines.ncu.records import NcuPlan, Purpose
 from ncu_batch.metrics.counters import is_additive, tensor_path
@@ -41,8 +40,10 @@ def range_plan(measurements: Measurements, costs: Costs, purpose: Purpose, count
     earlier = [a for a in measurements.attempts if (a.plan.purpose, a.plan.replay) == (purpose, "range")]
     if any(attempt.outcome.whole and set(counters) <= set(attempt.plan.counters) for attempt in earlier):
         return None
-    if any(a.outcome.cause == "start-up" for a in earlier) and assign_blame(measurements).exhausted:
-        return None
+    if any(a.outcome.failed for a in earlier) and any(
+        a.outcome.cause == "start-up" for a, _ in measurements.aligned[-1:]
+    ):
+        return None  # the program cannot run under ncu in any mode
     if sum(attempt.outcome.failed for attempt in earlier) > min(measurements.job.request.retries, 1):
         return None
     why = "checking the totals against a range" if purpose == "verify" else "measuring all launches as a range"

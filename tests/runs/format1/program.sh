@@ -1,0 +1,1 @@
+exec "$PYTHON" "$PROGRAMS" script "$1"
