@@ -4,8 +4,8 @@ import sys
 from dataclasses import replace
 
 import pytest
+from engines.ncu.simulation import Launch, World
 from harness import flops
-from plan.simulation import Launch, World
 
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan.cost import costs_of

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 import pytest
-from plan.simulation import KINDS, Launch, World
+from engines.ncu.simulation import KINDS, Launch, World
 
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.merge import assemble

@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 import pytest
+from engines.ncu.simulation import Launch, World
 from harness import RECORDINGS
-from plan.simulation import Launch, World
 from standin.filtering import Filtering, parse
 
 from ncu_batch.engines.ncu.measurements import Measurements
