@@ -1,1 +1,1 @@
-"""What runs inside the measured program, whose Python may be another one and as old as 3.6."""
+"""Code that runs inside the measured program. That program may use another Python, as old as 3.6."""

@@ -7,7 +7,7 @@ from . import hooks
 
 
 def variables(environment: Mapping[str, str]) -> Dict[str, str]:
-    """What has to be in the environment before the program starts."""
+    """Return the variables that have to be in the environment before the program starts."""
     return {
         "PYTHONHASHSEED": "0",
         "TORCHINDUCTOR_MAX_AUTOTUNE": "0",
@@ -21,9 +21,6 @@ def fix_seeds() -> None:
     rank = os.environ.get("RANK", "")
     seed = int(rank) if rank.isdigit() else 0
 
-    def seed_module(module: Any) -> None:
-        module.seed(seed)
-
     def seed_numpy(random: Any) -> None:
         random.seed(seed)
         default_rng, seeds = random.default_rng, random.SeedSequence(seed)
@@ -35,11 +32,8 @@ def fix_seeds() -> None:
         # Many scripts switch it on themselves, so the assignment has to do nothing.
         type(torch.backends.cudnn).benchmark = property(lambda _: False, lambda _, value: None)
 
-    def seed_tensorflow(tensorflow: Any) -> None:
-        tensorflow.random.set_seed(seed)
-
     # JAX has no global seed: its keys are explicit.
-    hooks.when_imported("random", seed_module)
+    hooks.when_imported("random", lambda random: random.seed(seed))
     hooks.when_imported("numpy.random", seed_numpy)
     hooks.when_imported("torch", fix_torch)
-    hooks.when_imported("tensorflow", seed_tensorflow)
+    hooks.when_imported("tensorflow", lambda tensorflow: tensorflow.random.set_seed(seed))

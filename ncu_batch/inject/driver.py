@@ -2,19 +2,9 @@
 
 import ctypes
 import os
-from typing import Any, List
+from typing import List
 
-
-def _cuda() -> Any:
-    return ctypes.CDLL("libcuda.so.1")
-
-
-def is_loaded() -> bool:
-    try:
-        ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-    except OSError:
-        return False
-    return True
+_LIBRARY = "libcuda.so.1"
 
 
 def _check(status: int, call: str) -> None:
@@ -24,7 +14,7 @@ def _check(status: int, call: str) -> None:
 
 def _in_context(device: int, calls: List[str]) -> None:
     """Make the calls in the device's primary context, and leave the thread's own context as it was."""
-    cuda, context = _cuda(), ctypes.c_void_p()
+    cuda, context = ctypes.CDLL(_LIBRARY), ctypes.c_void_p()
     _check(cuda.cuInit(0), "cuInit")
     _check(cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device), "cuDevicePrimaryCtxRetain")
     _check(cuda.cuCtxPushCurrent_v2(context), "cuCtxPushCurrent")
@@ -44,15 +34,17 @@ def profiler_start(device: int) -> None:
 
 
 def profiler_stop(device: int) -> None:
-    """Also makes nsys write out what it has buffered."""
+    """Close the profiler region. This also makes both engines save the records that they have buffered."""
     _in_context(device, ["cuCtxSynchronize", "cuProfilerStop"])
 
 
 def active_devices() -> List[int]:
-    """The devices whose primary context this process holds; none in a child forked after CUDA was set up."""
-    if not is_loaded():
+    """Return the devices whose primary context this process holds; none in a child forked after CUDA was set up."""
+    try:
+        cuda = ctypes.CDLL(_LIBRARY, os.RTLD_NOLOAD)
+    except OSError:
         return []
-    cuda, count, flags, active = _cuda(), ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
+    count, flags, active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
     if cuda.cuDeviceGetCount(ctypes.byref(count)):
         return []
     return [

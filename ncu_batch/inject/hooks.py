@@ -1,17 +1,17 @@
-"""Running code when a module is imported or the process ends, without ever breaking the program."""
+"""Runs our code when a module is imported or the process ends, without ever breaking the program."""
 
 import atexit
 import importlib.util
 import json
 import os
 import sys
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Set
 
-SETTINGS = json.loads(os.environ.get("NCU_BATCH_INJECT", "{}"))  # type: Dict[str, Any]
+SETTINGS: Dict[str, Any] = json.loads(os.environ.get("NCU_BATCH_INJECT", "{}"))
 
 
 def tell(kind: str, value: Any) -> None:
-    """Hand a fact to ncu-batch. It is on disk at once, since the program may be killed at any time."""
+    """Write a fact for ncu-batch to read. It goes to disk at once, since the program may be killed at any time."""
     try:
         with open(os.path.join(SETTINGS["facts"], "{}.jsonl".format(os.getpid())), "a") as file:
             file.write(json.dumps([kind, value]) + "\n")
@@ -20,33 +20,36 @@ def tell(kind: str, value: Any) -> None:
 
 
 def guarded(action: Callable[..., Any], *args: Any) -> None:
+    """Call `action`, and turn any error into a note."""
     try:
         action(*args)
     except Exception as error:
         tell("note", "{} failed inside the program: {!r}".format(action.__name__, error))
 
 
-class _ImportWatcher:
-    def __init__(self) -> None:
-        self.waiting = {}  # type: Dict[str, List[Callable[[Any], None]]]
-        self.searching = set()  # type: set[str]
+_waiting: Dict[str, List[Callable[[Any], None]]] = {}
+_searching: Set[str] = set()
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Optional[Any]:
-        if name not in self.waiting or name in self.searching:
+
+class _ImportWatcher:
+    """An import finder that finds nothing itself, but runs the waiting actions once their module is loaded."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in _waiting or name in _searching:
             return None
-        self.searching.add(name)
+        _searching.add(name)
         try:
-            spec = importlib.util.find_spec(name)
+            spec: Any = importlib.util.find_spec(name)
         finally:
-            self.searching.discard(name)
+            _searching.discard(name)
         if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _NotifyingLoader(spec.loader, self.waiting)  # type: ignore[assignment]
+            spec.loader = _NotifyingLoader(spec.loader)
         return spec
 
 
 class _NotifyingLoader:
-    def __init__(self, loader: Any, waiting: Dict[str, List[Callable[[Any], None]]]) -> None:
-        self._loader, self._waiting = loader, waiting
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -55,11 +58,8 @@ class _NotifyingLoader:
         name = module.__spec__.name
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        for action in self._waiting.pop(name, []):
+        for action in _waiting.pop(name, []):
             guarded(action, sys.modules.get(name, module))
-
-
-_watcher = _ImportWatcher()
 
 
 def when_imported(name: str, action: Callable[[Any], None]) -> None:
@@ -67,12 +67,12 @@ def when_imported(name: str, action: Callable[[Any], None]) -> None:
     if name in sys.modules:
         guarded(action, sys.modules[name])
         return
-    _watcher.waiting.setdefault(name, []).append(action)
-    if _watcher not in sys.meta_path:
-        sys.meta_path.insert(0, _watcher)
+    _waiting.setdefault(name, []).append(action)
+    if not any(isinstance(finder, _ImportWatcher) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _ImportWatcher())
 
 
-_exit_actions = []  # type: List[Callable[[], None]]
+_exit_actions: List[Callable[[], None]] = []
 
 
 def _run_exit_actions() -> None:

@@ -1,4 +1,4 @@
-"""A profiler region around a whole process, for a range over a program that has none."""
+"""Puts a profiler region around a whole process, so that ncu can measure a program without one as a range."""
 
 import hashlib
 import os
@@ -15,11 +15,6 @@ def command_digest() -> str:
 def mark_process(markers: Dict[str, Any]) -> None:
     if command_digest() != markers["host"]:
         return
-    pid = os.getpid()
-
-    def close_region() -> None:
-        if os.getpid() == pid:
-            driver.profiler_stop(markers["device"])
-
-    driver.profiler_start(markers["device"])
-    hooks.at_exit(close_region)
+    pid, device = os.getpid(), markers["device"]
+    driver.profiler_start(device)
+    hooks.at_exit(lambda: driver.profiler_stop(device) if os.getpid() == pid else None)

@@ -1,4 +1,4 @@
-"""What only the program's own Python can tell the inventory: its libraries and its source files."""
+"""Reports the program's library versions and source files, which only its own Python knows."""
 
 import os
 import sys
@@ -10,7 +10,8 @@ _FRAMEWORKS = ("torch", "torchvision", "triton", "jax", "jaxlib", "tensorflow", 
 
 
 def watch_process() -> None:
-    folders = tuple(os.path.join(os.path.abspath(f), "") for f in (os.getcwd(), os.path.dirname(_script())))
+    script = getattr(sys, "argv", [""])[0]
+    folders = tuple(os.path.join(os.path.abspath(f), "") for f in (os.getcwd(), os.path.dirname(script)))
     hooks.tell("python", markers.command_digest())
 
     def report_at_exit() -> None:
@@ -23,10 +24,6 @@ def watch_process() -> None:
             driver.profiler_stop(device)
 
     hooks.at_exit(report_at_exit)
-
-
-def _script() -> str:
-    return str(getattr(sys, "argv", [""])[0])
 
 
 def _source_files() -> "list[str]":
@@ -51,7 +48,7 @@ def _software() -> Dict[str, str]:
 
 
 def _wheel_version(path: str, library: str) -> str:
-    """A wheel's library has only its major version in its file name."""
+    """Return the version of the wheel that holds a library, whose file name has only the major version."""
     site, inside, _ = path.partition("/nvidia/")
     prefix = "nvidia_" + library.replace("cudart", "cuda_runtime")
     found = [name for name in os.listdir(site) if name.startswith(prefix) and "-" in name] if inside else []

@@ -1,7 +1,7 @@
 """Switches on what the attempt's settings ask for.
 
 facts          a folder for `hooks.tell`
-inventory      this is the nsys pass
+inventory      this start lists the program's launches
 annotate       label launches (inventory only)
 steps          [first, end]: open the profiler region at one step, and end the program at the other
 timed_steps    with `steps`: run this many more steps without labels, time them, and only then end the program

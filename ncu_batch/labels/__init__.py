@@ -1,18 +1,19 @@
 """Labels for launches, from the NVTX ranges and marks around them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ncu_batch.labels.callers import autograd_lanes, likely_callers
+from ncu_batch.labels.callers import guess_autograd_lanes, guess_callers
 from ncu_batch.labels.library import libraries
 from ncu_batch.labels.marks import Marks, after_the_last_label
 from ncu_batch.labels.operators import Operators, is_operator_range
-from ncu_batch.labels.pytorch import COMPILED, Activity, torch_columns, working_lanes
+from ncu_batch.labels.pytorch import COMPILED, torch_columns
 from ncu_batch.labels.ranges import in_ranges, range_labels, range_names
 from ncu_batch.labels.timeline import Timeline
+from ncu_batch.model.launch import text_column
 
 __all__ = ["Labels", "attribute", "in_ranges", "libraries", "range_names"]
 
@@ -25,45 +26,33 @@ _LOST = (
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    columns: pd.DataFrame  # a row a launch, in the launches' order
-    modules: dict[str, dict[str, Any]] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    columns: pd.DataFrame  # one row for each launch, in the launches' order
+    modules: dict[str, dict[str, Any]]  # by path: `class` and `peak_bytes`
+    notes: tuple[str, ...]
 
 
 def attribute(launches: pd.DataFrame, nvtx: pd.DataFrame) -> Labels:
-    """Both tables as `read.trace.Trace` has them."""
-    timeline = Timeline.of(launches, nvtx)
+    """Return the labels of the launches, without empty columns. Both tables are as `formats.trace.Trace` has them."""
+    timeline = Timeline(launches, nvtx)
     moments = timeline.moments(launches, "issued")
     marks = Marks(timeline, nvtx)
-    autograd = autograd_lanes(timeline, launches, moments)
-    own = nvtx[nvtx["kind"] != "mark"]
+    autograd = guess_autograd_lanes(timeline, launches, moments)
+    ranges = nvtx[nvtx["kind"] != "mark"]
     if marks.has_labels():
-        is_operator = is_operator_range(own)
-        operators, activity = Operators(timeline, own[is_operator]), Activity(timeline, marks)
-        own = pd.concat([own[~is_operator], marks.own_ranges()])
-        if len(operators.starts):
-            autograd = working_lanes(timeline, operators, activity)
-        guessed = likely_callers(timeline, moments, autograd)
-        callers = activity.callers(moments, autograd[timeline.lanes(moments)], autograd, guessed)
-        columns = torch_columns(launches, timeline, marks, operators, activity, autograd, callers)
+        is_operator = is_operator_range(ranges)
+        columns, callers = torch_columns(launches, timeline, marks, Operators(timeline, ranges[is_operator]), autograd)
+        ranges = pd.concat([ranges[~is_operator], marks.own_ranges()])
     else:
-        callers = likely_callers(timeline, moments, autograd)
-        columns = {"step": marks.steps(moments)}
+        columns, callers = {"step": marks.steps(moments)}, guess_callers(timeline, moments, autograd)
     lost = after_the_last_label(launches, nvtx)
     for values in columns.values():
         values[lost] = "" if values.dtype == object else np.nan
     notes = [_LOST] if lost.any() else []
     if COMPILED in columns.get("class", ()):
         notes.append(_FUSED)
-    columns = {"nvtx": range_labels(timeline, own, moments, callers)} | columns
-    table = pd.DataFrame({name: _compact(values) for name, values in columns.items()}, index=launches.index)
+    columns = {"nvtx": range_labels(timeline, ranges, moments, callers)} | columns
+    texts = {name: text_column(each, np.arange(len(each))) for name, each in columns.items() if each.dtype == object}
+    table = pd.DataFrame(columns | texts, index=launches.index)
     table["library"] = libraries(table.assign(name=launches["name"]))
-    telling = [name for name, values in table.items() if (values.notna() & (values != "")).any()]
-    return Labels(table[telling], marks.modules(), tuple(notes))
-
-
-def _compact(values: Any) -> Any:
-    if not isinstance(values, np.ndarray) or values.dtype != object:
-        return values
-    places, texts = pd.factorize(values)
-    return pd.Categorical.from_codes(places, pd.Index(texts, dtype=object))
+    filled = [name for name, values in table.items() if (values.notna() & (values != "")).any()]
+    return Labels(table[filled], marks.modules(), tuple(notes))

@@ -1,8 +1,11 @@
-"""Autograd launches from threads of its own. Which are they, and whom do they work for?"""
+"""Guesses which threads are autograd's, and which thread they work for, where no marks say so."""
+
+import re
 
 import numpy as np
 import pandas as pd
 
+from ncu_batch.labels.arrays import map_values
 from ncu_batch.labels.timeline import Timeline
 from ncu_batch.model.launch import Indices, Mask
 
@@ -10,17 +13,16 @@ _GRADIENT_KERNEL = r"[Bb]ackward|bprop|[dw]grad|_bwd"
 _MINOR = 0.1  # a thread with less than this share of the busiest one's launches loads data, and does not train
 
 
-def autograd_lanes(timeline: Timeline, launches: pd.DataFrame, moments: Indices) -> Mask:
-    """InjectedFacts by the threads' names, or in a trace without them by kernels that compute gradients."""
+def guess_autograd_lanes(timeline: Timeline, launches: pd.DataFrame, moments: Indices) -> Mask:
+    """Find autograd's threads by their names or, in a trace without names, by kernels that compute gradients."""
     column, pattern = ("thread_name", "^pt_autograd") if "thread_name" in launches else ("name", _GRADIENT_KERNEL)
-    places, texts = pd.factorize(launches[column])
-    telling = np.asarray(pd.Index(texts, dtype=object).astype(str).str.contains(pattern), dtype=np.bool_)[places]
-    telling &= launches["thread"].to_numpy() != launches["pid"].to_numpy()
-    return np.bincount(timeline.lanes(moments[telling]), minlength=len(timeline.threads)) > 0
+    matches = map_values(lambda text: bool(re.search(pattern, str(text))), launches[column], bool)
+    matches &= launches["thread"].to_numpy() != launches["pid"].to_numpy()
+    return np.bincount(timeline.lanes(moments[matches]), minlength=len(timeline.threads)) > 0
 
 
-def likely_callers(timeline: Timeline, moments: Indices, autograd: Mask) -> Indices:
-    """Each launch's moment in the thread it was made for: that which launched last before autograd took over."""
+def guess_callers(timeline: Timeline, moments: Indices, autograd: Mask) -> Indices:
+    """Move the moments of autograd's launches to the thread that launched last before them."""
     lanes, callers = timeline.lanes(moments), moments.copy()
     counts = np.bincount(lanes, minlength=len(autograd)) * ~autograd
     for pid in np.unique(timeline.pids[autograd]).tolist():

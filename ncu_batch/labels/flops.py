@@ -1,4 +1,4 @@
-"""The FLOPs that matrix products, convolutions and attention need, going by their shapes alone.
+"""The FLOPs that matrix products, convolutions and attention need, from their shapes alone.
 
 As in `torch.utils.flop_counter`, a multiply-add is two, and attention is counted in full even where it is causal.
 """
@@ -11,9 +11,10 @@ from math import prod
 import numpy as np
 import pandas as pd
 
+from ncu_batch.labels.arrays import map_values, pick
 from ncu_batch.labels.marks import Marks
 from ncu_batch.labels.operators import Operators, parse_sizes
-from ncu_batch.labels.timeline import Timeline, pick
+from ncu_batch.labels.timeline import Timeline
 from ncu_batch.model.launch import Floats, Indices
 
 Sizes = list[list[int]]
@@ -38,13 +39,13 @@ _FORMULAS: dict[str, Callable[[Sizes], int]] = {
 }
 _COUNTED = f"aten::({'|'.join(_FORMULAS)}|convolution|convolution_backward)"
 
-_PRODUCT_KERNEL = r"(?i)gem[mv]|nvjet|mma|conv(?!ert)|[fb]prop|[dw]grad|flash|fmha|winograd|cutlass|dot_kernel"
-_HELPER_KERNEL = r"(?i)nchwToNhwc|nhwcToNchw|padding|transform|splitKreduce|workspace|dot_do_o|convert|combine"
+_PRODUCT = re.compile(r"(?i)gem[mv]|nvjet|mma|conv(?!ert)|[fb]prop|[dw]grad|flash|fmha|winograd|cutlass|dot_kernel")
+_HELPER = re.compile(r"(?i)nchwToNhwc|nhwcToNchw|padding|transform|splitKreduce|workspace|dot_do_o|convert|combine")
 
 
 @cache
 def count(name: str, sizes: str) -> float:
-    """NaN for an operator that has no formula here, or whose shapes were not recorded."""
+    """Return an operator's FLOPs; NaN if it has no formula here, or its shapes were not recorded."""
     for pattern, formula in _FORMULAS.items():
         if re.fullmatch(f"aten::({pattern})", name):
             try:
@@ -54,26 +55,26 @@ def count(name: str, sizes: str) -> float:
     return np.nan
 
 
-def analytic_flops(
-    launches: pd.DataFrame, ranges: Indices, operators: Operators, convolutions: "Convolutions"
-) -> Floats:
-    """Each operator's count, on the launch most likely to do the work. `ranges` has each launch's innermost."""
+def analytic_flops(launches: pd.DataFrame, ranges: Indices, operators: Operators, convs: "Convolutions") -> Floats:
+    """Put each operator's FLOPs on its launch that most likely does the work. `ranges` are the launches' innermost."""
     counted = pick(operators.nest.enclosing(operators.named(_COUNTED), outermost=True), ranges)
-    places, kernels = pd.factorize(launches["name"])
-    likely = [bool(re.search(_PRODUCT_KERNEL, name)) - bool(re.search(_HELPER_KERNEL, name)) for name in kernels]
-    order = np.lexsort((-launches["duration"].to_numpy(), -np.array(likely, dtype=np.int64)[places], counted))
+    likely = map_values(lambda name: bool(_PRODUCT.search(name)) - bool(_HELPER.search(name)), launches["name"], int)
+    order = np.lexsort((-launches["duration"].to_numpy(), -likely, counted))
     order = order[counted[order] >= 0]
     chosen = order[np.diff(counted[order], prepend=-1) > 0]
     flops = np.full(len(launches), np.nan)
     flops[chosen] = [
-        convolutions.count(place, name) if "convolution" in name else count(name, operators.sizes_text(place))
+        convs.count(place, name) if "convolution" in name else count(name, operators.sizes_text(place))
         for place, name in zip(counted[chosen].tolist(), operators.names(counted[chosen]).tolist(), strict=True)
     ]
     return flops
 
 
 class Convolutions:
-    """A range has no strides or padding, so the output's size comes from the module, or from whatever reads it."""
+    """Counts the FLOPs of convolutions.
+
+    Their ranges have no strides or padding, so the output's size comes from the module's mark, or from its reader.
+    """
 
     _LOOK_AHEAD = 500  # ranges
 
@@ -86,8 +87,8 @@ class Convolutions:
         events, texts = marks.of("conv")
         calls = pick(np.flatnonzero(self._family), timeline.latest(operators.starts[self._family], events))
         states = marks.of("in")[0]
-        own = timeline.latest(states, pick(operators.starts, calls)) == timeline.latest(states, events)
-        self._told = dict(zip(pick(self._call, calls[own]).tolist(), texts[own].tolist(), strict=True))
+        own = (calls >= 0) & (timeline.latest(states, pick(operators.starts, calls)) == timeline.latest(states, events))
+        self._marked = dict(zip(pick(self._call, calls[own]).tolist(), texts[own].tolist(), strict=True))
 
     def count(self, place: int, name: str) -> float:
         sizes = parse_sizes(self._operators.sizes_text(place))
@@ -96,13 +97,13 @@ class Convolutions:
             return np.nan
         origin = int(self._origins[place]) if backward else place
         call = int(self._call[origin]) if origin >= 0 else -1
-        told = [int(number) for number in self._told[call].split("|")] if call >= 0 and call in self._told else None
+        marked = [int(number) for number in self._marked[call].split("|")] if call in self._marked else None
         transposed = call >= 0 and self._transposed[call]
         if backward:
             output, source, weight = sizes[:3]
             transposed = transposed or weight[0] != output[1]
-            return 2 * prod(source if transposed else output) * prod(weight[1:]) * (told[1] if told else 2)
-        elements = prod(sizes[0]) if transposed else told[0] if told else self._output_elements(call)
+            return 2 * prod(source if transposed else output) * prod(weight[1:]) * (marked[1] if marked else 2)
+        elements = prod(sizes[0]) if transposed else marked[0] if marked else self._output_elements(call)
         return 2 * elements * prod(sizes[1][1:])
 
     def _output_elements(self, call: int) -> float:

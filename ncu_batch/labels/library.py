@@ -1,4 +1,4 @@
-"""Whose code a kernel is, going by its name and, where that is not enough, by the operator that launched it."""
+"""Finds the library of a kernel from its name and, where that is not enough, from the operator that launched it."""
 
 import re
 
@@ -35,15 +35,11 @@ _BY_OPERATOR = {
 
 
 def libraries(launches: pd.DataFrame) -> pd.Categorical:
-    """From the columns `name` and, if it is there, `op`; empty where neither tells."""
+    """Return each launch's library, from the columns `name` and, if it is there, `op`. Empty where it is unknown."""
     kernels, names = pd.factorize(launches["name"], use_na_sentinel=False)
-    if "op" in launches:
-        calls, ops = pd.factorize(launches["op"], use_na_sentinel=False)
-    else:
-        calls, ops = np.zeros(len(launches), dtype=np.int64), pd.Index([""])
+    calls, ops = pd.factorize(launches.get("op", np.full(len(launches), "")), use_na_sentinel=False)
     places, pairs = pd.factorize(kernels * len(ops) + calls)
-    found = [library(str(names[pair // len(ops)]), str(ops[pair % len(ops)])) for pair in pairs.tolist()]
-    return text_column(found, places)
+    return text_column([library(str(names[pair // len(ops)]), str(ops[pair % len(ops)])) for pair in pairs], places)
 
 
 def library(name: str, op: str = "") -> str:

@@ -1,4 +1,4 @@
-"""The marks that `inject.pytorch.labels` leaves in a trace, where they are described."""
+"""Reads the NVTX marks that `inject.pytorch.labels` writes and describes."""
 
 from collections import defaultdict
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ncu_batch.labels.timeline import Timeline, pick
+from ncu_batch.labels.arrays import map_values, pick
+from ncu_batch.labels.timeline import Timeline
 from ncu_batch.model.launch import Indices, Mask
 
 PREFIX = "ncu-batch|"
@@ -20,26 +21,21 @@ class Marks:
         marks = nvtx[nvtx["kind"] == "mark"]
         moments = timeline.moments(marks, "start")
         order = np.argsort(moments, kind="stable")
-        places, texts = pd.factorize(marks["text"].to_numpy(object)[order])
-        fields = [[*text.split("|", 2)[1:], ""] if text.startswith(PREFIX) else ["", ""] for text in texts.tolist()]
-        kinds, names = pd.factorize(np.array([each[0] for each in fields], dtype=object))
-        self._moments, self._kinds, self._names = moments[order], kinds[places], names.tolist()
-        self._texts = np.array([each[1] for each in fields], dtype=object)[places]
+        fields = map_values(_kind_and_text, marks["text"].iloc[order]).reshape(-1, 2)
+        self._moments, self._kinds, self._texts = moments[order], pd.Categorical(fields[:, 0]), fields[:, 1]
 
     def has_labels(self) -> bool:
-        """False for a program that ran without labels, though it may have marked its steps."""
-        return bool(set(self._names) - {"", "step", "timed"})
+        """Return False for a program that ran without labels, though it may have marked its steps."""
+        return bool(set(self._kinds.categories) - {"", "step", "timed"})
 
     def of(self, *kinds: str) -> tuple[Indices, Any]:
-        """The moments, sorted, and the texts of the marks of these kinds."""
-        chosen = np.isin(self._kinds, [place for place, name in enumerate(self._names) if name in kinds])
+        """Return the sorted moments and the texts of the marks of these kinds."""
+        chosen = self._kinds.isin(kinds)
         return self._moments[chosen], self._texts[chosen]
 
     def modules(self) -> dict[str, dict[str, Any]]:
-        modules: dict[str, dict[str, Any]] = {}
-        for text in self.of("module")[1].tolist():
-            name, _, path = text.partition("|")
-            modules[path] = {"class": name}
+        named = (text.partition("|") for text in self.of("module")[1].tolist())
+        modules: dict[str, dict[str, Any]] = {path: {"class": name} for name, _, path in named}
         for text in self.of("peak")[1].tolist():
             size, _, path = text.partition("|")
             if path in modules and size.isdigit():
@@ -51,7 +47,7 @@ class Marks:
         return pick(texts, self._timeline.next(events, moments), "")
 
     def steps(self, moments: Indices) -> Any:
-        """Steps belong to a process, whichever of its threads launches."""
+        """Return the step at each moment. A step belongs to a whole process, not to one thread."""
         timeline = self._timeline
         first_lanes = np.searchsorted(timeline.pids, timeline.pids)
         events, texts = self.of("step")
@@ -65,29 +61,27 @@ class Marks:
         return pick(texts, timeline.latest(events, timeline.moved(moments, first_lanes[timeline.lanes(moments)])), "")
 
     def own_ranges(self) -> pd.DataFrame:
-        """The ranges that the program pushed through torch, as rows of a trace's `nvtx`."""
-        timeline = self._timeline
-        starts, names = self.of("push")
-        ends = timeline.moved(np.full(len(starts), timeline.length - 1), timeline.lanes(starts))
-        moments = self.of("push", "pop")[0]
-        opened: defaultdict[int, list[int]] = defaultdict(list)
-        place, pushes = 0, [*starts.tolist(), -1]
-        for moment in moments.tolist():
-            stack = opened[moment // timeline.length]
-            if moment == pushes[place]:
-                stack.append(place)
-                place += 1
-            elif stack:
-                ends[stack.pop()] = moment
-        threads = timeline.threads[timeline.lanes(starts)]
-        start, end = (each % timeline.length + timeline.origin for each in (starts, ends))
-        return pd.DataFrame(
-            {"pid": threads >> 32, "thread": threads & 0xFFFFFFFF, "start": start, "end": end, "text": names}
-        ).assign(kind="push")
+        """Return the ranges that the program pushed through torch, as rows of a trace's `nvtx`."""
+        timeline, rows = self._timeline, []
+        stacks: defaultdict[int, list[list[Any]]] = defaultdict(list)
+        kinds = self._kinds[self._kinds.isin(["push", "pop"])]
+        for moment, name, kind in zip(*self.of("push", "pop"), kinds, strict=True):
+            lane, time = divmod(int(moment), timeline.length)
+            if kind == "push":
+                rows.append([timeline.pids[lane], timeline.threads[lane], time, timeline.length - 1, name, kind])
+                stacks[lane].append(rows[-1])
+            elif stacks[lane]:
+                stacks[lane].pop()[3] = time
+        table = pd.DataFrame(rows, columns=["pid", "thread", "start", "end", "text", "kind"])
+        return table.assign(start=table["start"] + timeline.origin, end=table["end"] + timeline.origin)
+
+
+def _kind_and_text(mark: str) -> tuple[str, ...]:
+    return mark.removeprefix(PREFIX).partition("|")[::2] if mark.startswith(PREFIX) else ("", "")
 
 
 def after_the_last_label(launches: pd.DataFrame, nvtx: pd.DataFrame) -> Mask:
-    """The launches of a labelled process that ended so suddenly that nsys lost the end of its NVTX events."""
+    """Find the launches of a labelled process that ended so suddenly that nsys lost its last NVTX events."""
     marks = nvtx[nvtx["kind"] == "mark"]
     lost = np.zeros(len(launches), dtype=np.bool_)
     for pid, texts in marks.groupby("pid")["text"]:

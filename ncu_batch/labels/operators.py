@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ncu_batch.labels.timeline import Nest, Timeline, pick
+from ncu_batch.labels.arrays import map_values, pick
+from ncu_batch.labels.timeline import Nest, Timeline
 from ncu_batch.model.launch import Indices, Mask
 
 _ID, _SEQUENCE, _SIZES, _INPUTS = ", op_id = ", ", seq = ", ", sizes = ", ", input_op_ids = "
@@ -19,28 +20,23 @@ _REGION = "Torch-Compiled Region"
 
 
 def is_operator_range(nvtx: pd.DataFrame) -> Mask:
-    places, texts = pd.factorize(nvtx["text"])
-    named = np.array([_ID in text for text in texts.tolist()], dtype=np.bool_)[places]
-    return np.asarray(named & (nvtx["kind"] == "push").to_numpy())
+    return np.asarray(map_values(lambda text: _ID in text, nvtx["text"], bool) & (nvtx["kind"] == "push").to_numpy())
 
 
 class Operators:
-    """Each array has an entry a range, and a range is known by its place in them."""
+    """The operator ranges of a trace. Each array has one entry for each range, and a range's *place* is its index."""
 
     def __init__(self, timeline: Timeline, ranges: pd.DataFrame) -> None:
         self._timeline = timeline
         starts, ends = timeline.moments(ranges, "start"), timeline.moments(ranges, "end")
         order = np.lexsort((-ends, starts))
         self.starts, self.ends = starts[order], ends[order]
-        which, texts = pd.factorize(ranges["text"])
-        self._which, self._texts = which[order], texts.tolist()
         self.nest = Nest(self.starts, self.ends)
-        places, heads = pd.factorize(np.array([text[: text.index(_ID)] for text in self._texts], dtype=object))
-        places = places[self._which]
-        parts = [head.partition(_SEQUENCE) for head in heads.tolist()]
-        self.sequence = np.array([int(part[2]) if part[2].isdigit() else -1 for part in parts], dtype=np.int64)[places]
-        kinds, self._names = pd.factorize(np.array([part[0] for part in parts], dtype=object))
-        self._kinds = kinds[places]
+        self._texts = ranges["text"].to_numpy(object)[order]
+        heads = map_values(lambda text: text[: text.index(_ID)], self._texts)
+        names, numbers = map_values(lambda head: head.partition(_SEQUENCE)[::2], heads).reshape(-1, 2).T
+        self.sequence = map_values(lambda number: int(number) if number.isdigit() else -1, numbers, np.int64)
+        self._kinds, self._names = pd.factorize(names)
 
         self._is_node = self.named(f"{_NODE}.*")
         self.node = self.nest.enclosing(self._is_node)
@@ -50,38 +46,30 @@ class Operators:
         self.operator = self.nest.enclosing(is_operator & ~self.named("(?:.*: )?CompiledFunction(?:Backward)?"))
 
     def named(self, pattern: str) -> Mask:
-        matches = [re.fullmatch(pattern, name) is not None for name in self._names.tolist()]
-        return np.asarray(np.array(matches, dtype=np.bool_)[self._kinds])
+        return np.array([bool(re.fullmatch(pattern, name)) for name in self._names], dtype=np.bool_)[self._kinds]
 
     def names(self, places: Indices) -> Any:
         shown = [name.removeprefix(_NODE).replace(f"{_REGION}:", "compiled region") for name in self._names.tolist()]
         return pick(np.array(shown, dtype=object), pick(self._kinds, places), "")
 
     def sizes_text(self, place: int) -> str:
-        return _sizes_in(self._text(place))
-
-    def _text(self, place: int) -> str:
-        return str(self._texts[self._which[place]])
+        return _sizes_in(self._texts[place])
 
     def shapes(self, places: Indices) -> Any:
-        """Such as `[8, 4] [4, 2]`. Arguments that are no tensors are left out, and the end of a long list."""
-        found, unique = pd.factorize(pick(self._which, places))
-        texts = np.array([_sizes_in(self._texts[each]) if each >= 0 else "" for each in unique.tolist()], dtype=object)
-        merged, texts = pd.factorize(texts)
-        lists = (re.findall(r"\[[^\[\]]+\]", text) for text in texts.tolist())
-        return np.array([" ".join(each[:8]) + " ..." * (len(each) > 8) for each in lists], dtype=object)[merged[found]]
+        """Return texts such as `[8, 4] [4, 2]`, without arguments that are not tensors or the end of a long list."""
+        return map_values(_shown_shapes, map_values(_sizes_in, pick(self._texts, places, "")))
 
     def identity(self, place: int) -> int:
-        return int(self._text(place).partition(_ID)[2].partition(",")[0])
+        return int(self._texts[place].partition(_ID)[2].partition(",")[0])
 
     def inputs(self, place: int) -> list[tuple[int, list[int]]]:
-        """For each argument, the `identity` of the operator that made it, and its size."""
-        makers = re.findall(r"\((\d+),", self._text(place).partition(_INPUTS)[2])
+        """Return for each argument the `identity` of the operator that made it, and its size."""
+        makers = re.findall(r"\((\d+),", self._texts[place].partition(_INPUTS)[2])
         sizes = parse_sizes(self.sizes_text(place))
         return list(zip(map(int, makers), sizes, strict=True)) if len(makers) == len(sizes) else []
 
     def origins(self, callers: Indices) -> Indices:
-        """For each range inside an autograd node, the forward operator that made the node; else -1.
+        """Return for each range inside an autograd node the forward operator that made the node; else -1.
 
         `callers` has each range's start in the thread that called backward. Every thread numbers its own nodes.
         """
@@ -112,6 +100,11 @@ class Operators:
 
 def _sizes_in(text: str) -> str:
     return text.partition(_SIZES)[2].partition(_INPUTS)[0]
+
+
+def _shown_shapes(sizes: str) -> str:
+    shapes = re.findall(r"\[[^\[\]]+\]", sizes)
+    return " ".join(shapes[:8]) + (" ..." if len(shapes) > 8 else "")
 
 
 def parse_sizes(text: str) -> list[list[int]]:

@@ -5,77 +5,65 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ncu_batch.labels.arrays import map_values, pick
+from ncu_batch.labels.callers import guess_callers
 from ncu_batch.labels.flops import Convolutions, analytic_flops
 from ncu_batch.labels.marks import Marks
 from ncu_batch.labels.operators import Operators
-from ncu_batch.labels.timeline import Timeline, pick
+from ncu_batch.labels.timeline import Timeline
 from ncu_batch.model.launch import Indices, Mask
 
 COMPILED, GRAPH = "compiled region", "CUDA graph"
 
 
 class Activity:
-    """What each thread was doing, as the `in` marks tell."""
+    """What each thread was doing, according to the `in` marks."""
 
     def __init__(self, timeline: Timeline, marks: Marks) -> None:
         self._timeline = timeline
         self._events, texts = marks.of("in")
-        self._states, unique = pd.factorize(texts)
-        fields = np.array([[*text.split("|", 2), "", ""][:3] for text in unique.tolist()], dtype=object)
-        self._phase, self._how, self._path = fields.reshape(-1, 3).T
+        self._states = map_values(lambda text: [*text.split("|", 2), "", ""][:3], texts).reshape(-1, 3).T
 
-    def at(self, moments: Indices) -> tuple[Any, Any, Any]:
-        """The phase, the kind of call and the module's path."""
-        states = self._state(moments)
-        return pick(self._phase, states, ""), pick(self._how, states, ""), pick(self._path, states, "")
-
-    def _state(self, moments: Indices) -> Indices:
-        return np.asarray(pick(self._states, self._timeline.latest(self._events, moments)))
+    def at(self, moments: Indices) -> list[Any]:
+        """Return the phase, the kind of call and the module's path at each moment."""
+        events = self._timeline.latest(self._events, moments)
+        return [pick(field, events, "") for field in self._states]
 
     def callers(self, moments: Indices, handed: Mask, autograd: Mask, otherwise: Indices) -> Indices:
-        """For the `handed` moments, the same time in the thread of their process that is waiting in backward."""
+        """Move the `handed` moments to the thread of their process that is waiting in backward."""
         timeline, callers = self._timeline, otherwise.copy()
-        waits = self._phase == "backward"
+        waits = self._states[0] == "backward"
         pids, since = timeline.pids[timeline.lanes(moments)], np.full(len(moments), -1)
-        for lane in np.unique(timeline.lanes(self._events[waits[self._states]])).tolist():
+        for lane in np.unique(timeline.lanes(self._events[waits])).tolist():
             if autograd[lane]:
                 continue
             places = np.flatnonzero(handed & (pids == timeline.pids[lane]))
             there = timeline.moved(moments[places], lane)
             event = timeline.latest(self._events, there)
             began = pick(self._events, event) % timeline.length
-            better = pick(waits[self._states], event, False) & (began > since[places])
+            better = pick(waits, event, False) & (began > since[places])
             callers[places[better]], since[places[better]] = there[better], began[better]
         return callers
 
-    def node_callers(self, operators: Operators, autograd: Mask) -> Indices:
-        """A reentrant checkpoint calls backward from autograd's own thread, for nodes that it made there."""
-        starts = operators.starts
-        nested = pick(self._phase == "backward", self._state(starts), False)
-        handed = autograd[self._timeline.lanes(starts)] & ~nested & (operators.sequence >= 0)
-        return self.callers(starts, handed, autograd, starts)
-
-
-def working_lanes(timeline: Timeline, operators: Operators, activity: Activity) -> Mask:
-    """The threads that run autograd nodes without having called backward."""
-    starts = operators.starts[operators.node == np.arange(len(operators.node))]
-    lanes = timeline.lanes(starts[activity.at(starts)[0] != "backward"])
-    main = timeline.pids == timeline.threads & 0xFFFFFFFF
-    return np.asarray((np.bincount(lanes, minlength=len(main)) > 0) & ~main)
-
 
 def torch_columns(
-    launches: pd.DataFrame,
-    timeline: Timeline,
-    marks: Marks,
-    operators: Operators,
-    activity: Activity,
-    autograd: Mask,
-    callers: Indices,
-) -> dict[str, Any]:
-    moments = timeline.moments(launches, "issued")
+    launches: pd.DataFrame, timeline: Timeline, marks: Marks, operators: Operators, autograd: Mask
+) -> tuple[dict[str, Any], Indices]:
+    """Return the label columns, and each launch's moment in the thread that it was made for.
+
+    `autograd` is a guess at autograd's threads, for a trace that has no operators.
+    """
+    moments, starts, activity = timeline.moments(launches, "issued"), operators.starts, Activity(timeline, marks)
+    outside_backward = activity.at(starts)[0] != "backward"
+    if len(starts):  # autograd's threads run nodes without having called backward
+        working = timeline.lanes(starts[outside_backward & (operators.node == np.arange(len(starts)))])
+        autograd = (np.bincount(working, minlength=len(autograd)) > 0) & (timeline.threads != timeline.pids)
+    guessed = guess_callers(timeline, moments, autograd)
+    callers = activity.callers(moments, autograd[timeline.lanes(moments)], autograd, guessed)
+    # A reentrant checkpoint calls backward from autograd's own thread, for nodes that it made there.
+    handed = autograd[timeline.lanes(starts)] & outside_backward & (operators.sequence >= 0)
+    origins = operators.origins(activity.callers(starts, handed, autograd, starts))
     ranges = operators.nest.innermost(moments)
-    origins = operators.origins(activity.node_callers(operators, autograd))
     phase, how, path = activity.at(moments)
 
     # Backward's launches belong where their node was made, unless a checkpoint is running the module again.
@@ -105,12 +93,11 @@ def torch_columns(
     op[(operator < 0) & compiled] = region[(operator < 0) & compiled]
 
     classes = {name: facts["class"] for name, facts in marks.modules().items()}
-    found, paths = pd.factorize(path)
-    class_name = np.array([classes.get(each, "") for each in paths.tolist()], dtype=object)[found]
+    class_name = map_values(lambda each: classes.get(each, ""), path)
     class_name[compiled] = COMPILED
-    inside = compiled & (path != "")
-    path[inside] += "."
+    path[compiled & (path != "")] += "."
     path[compiled] += "(" + region[compiled] + ")"
+    convolutions = Convolutions(timeline, marks, operators, origins)
     return {
         "module": path,
         "class": class_name,
@@ -120,7 +107,5 @@ def torch_columns(
         "recomputed": recomputed,
         "line": marks.lines(place),
         "step": marks.steps(moments),
-        "analytic_flops": analytic_flops(
-            launches, ranges, operators, Convolutions(timeline, marks, operators, origins)
-        ),
-    }
+        "analytic_flops": analytic_flops(launches, ranges, operators, convolutions),
+    }, callers

@@ -1,60 +1,45 @@
-"""Looking up what was going on in a thread at a time, for many launches at once."""
+"""Looks up what a thread was doing at a time, for many launches at once."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ncu_batch.labels.arrays import pick
 from ncu_batch.model.launch import Indices
 
 
-def pick(values: Any, places: Indices, missing: Any = -1) -> Any:
-    """`values[places]`, with `missing` where a place is -1."""
-    return np.append(values, np.array([missing], dtype=values.dtype))[places]
-
-
-@dataclass(frozen=True, eq=False)
 class Timeline:
-    """Lays the threads end to end, so that one integer, a *moment*, says both where and when.
+    """Lays the threads end to end, so that one integer, a *moment*, gives both the thread and the time.
 
-    A *lane* is a thread's place among all threads of the trace. Lanes of one process are neighbours.
+    A *lane* is a thread's index among all threads of the trace. The lanes of one process are neighbours.
     """
 
-    threads: Indices
-    origin: int
-    length: int
-
-    @classmethod
-    def of(cls, launches: pd.DataFrame, nvtx: pd.DataFrame) -> "Timeline":
-        threads = np.union1d(pd.unique(_thread_ids(launches)), pd.unique(_thread_ids(nvtx)))
-        times = [column.to_numpy(np.int64) for column in (launches["issued"], nvtx["start"], nvtx["end"])]
-        origin = min(int(each.min(initial=0)) for each in times)
-        return cls(threads, origin, max(int(each.max(initial=0)) for each in times) - origin + 2)
-
-    @property
-    def pids(self) -> Indices:
-        """Each lane's process."""
-        return self.threads >> 32
+    def __init__(self, launches: pd.DataFrame, nvtx: pd.DataFrame) -> None:
+        ids: Indices = np.union1d(pd.unique(_thread_ids(launches)), pd.unique(_thread_ids(nvtx)))
+        self._ids, self.pids, self.threads = ids, ids >> 32, ids & 0xFFFFFFFF  # of each lane
+        times = np.concatenate([launches["issued"], nvtx["start"], nvtx["end"]]).astype(np.int64)
+        self.origin = int(times.min(initial=0))
+        self.length = int(times.max(initial=0)) - self.origin + 2
 
     def moments(self, table: pd.DataFrame, time: str) -> Indices:
-        lanes = np.searchsorted(self.threads, _thread_ids(table))
+        lanes = np.searchsorted(self._ids, _thread_ids(table))
         return np.asarray(lanes * self.length + (table[time].to_numpy(np.int64) - self.origin))
 
     def lanes(self, moments: Indices) -> Indices:
         return moments // self.length
 
     def moved(self, moments: Indices, lanes: Indices | int) -> Indices:
-        """The same times in other threads."""
+        """Return the same times in other threads."""
         return np.asarray(moments % self.length + lanes * self.length)
 
     def latest(self, events: Indices, moments: Indices) -> Indices:
-        """The place in sorted `events` of the last one up to each moment in its thread, or -1."""
+        """Return the index of the last of the sorted `events` up to each moment in its thread, or -1."""
         places = np.searchsorted(events, moments, side="right") - 1
         return np.where(self.lanes(pick(events, places)) == self.lanes(moments), places, -1)
 
     def next(self, events: Indices, moments: Indices) -> Indices:
-        """The place in sorted `events` of the first one from each moment on in its thread, or -1."""
+        """Return the index of the first of the sorted `events` from each moment on in its thread, or -1."""
         places = np.searchsorted(events, moments)
         return np.where(self.lanes(pick(events, places)) == self.lanes(moments), places, -1)
 
@@ -80,12 +65,12 @@ class Nest:
         return np.where(depths >= 0, pick(self._by_depth, found), -1)
 
     def innermost(self, moments: Indices) -> Indices:
-        """The range that each moment is in, or -1."""
+        """Return the innermost range around each moment, or -1."""
         begun = np.searchsorted(self._starts, moments, side="right")
         return self._last(begun - np.searchsorted(self._ends, moments, side="right") - 1, begun)
 
     def enclosing(self, wanted: Any, outermost: bool = False) -> Indices:
-        """For each range, the nearest (or the outermost) of the `wanted` among itself and those around it, or -1."""
+        """Return for each range the nearest (or outermost) `wanted` one among itself and those around it, or -1."""
         found = np.append(np.where(wanted, np.arange(len(wanted)), -1), -1)
         for level in self._levels:
             above, own = found[self.parent[level]], found[level]

@@ -8,8 +8,10 @@ import time
 from typing import Any, Dict
 
 from .. import hooks
-from . import calls, steps, wrapping
+from . import wrapping
+from .calls import Calls
 from .labels import Labels
+from .steps import Steps
 from .timer import Timer
 from .window import Window
 
@@ -44,11 +46,11 @@ def install(torch: Any, settings: Dict[str, Any]) -> None:
         timer = Timer(torch, settings["timed_steps"], mark) if settings.get("timed_steps") else None
         window = Window(torch, settings["steps"], labels, timer)
     if labels or window:
-        calls.watch(torch, steps.Steps(window, mark), labels)
+        Calls(torch, Steps(window, mark), labels).watch()
 
 
 def _save_nvtx_at_exit(torch: Any, pause: float) -> None:
-    """`os._exit` loses the events that nsys has buffered.
+    """Make nsys save its buffered NVTX events at exit, since `os._exit` would lose them.
 
     The first event after a pause makes nsys save those of all threads, which it does in the background.
     """

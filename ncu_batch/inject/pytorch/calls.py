@@ -1,101 +1,75 @@
-"""The calls into torch that mean something to labels and steps."""
+"""Wraps the calls into torch that labels and steps depend on: modules, backward, optimizers, graphs, `generate`."""
 
 import sys
 import threading
 import weakref
+from functools import partial
 from typing import Any, Callable, Optional
 
-from .. import hooks
 from .labels import Labels
 from .steps import Steps
-from .wrapping import Leave, after_fork, around, aside, note, wrapped
+from .wrapping import Leave, after_fork, around, around_later, aside, note, version, wrapped
 
 
-def watch(torch: Any, steps: Steps, labels: Optional[Labels]) -> None:
-    calls = _Calls(torch, steps, labels)
-    after_fork(calls.reset)
-    # Dynamo is imported later, takes this for torch's own, and so still traces straight into `forward`.
-    module = torch.nn.Module
-    name = "_call_impl" if hasattr(module, "_wrapped_call_impl") else "__call__"
-    around(module, name, calls.module, skip=calls.ignores_modules)
-    for name in ("_make_grads", "_engine_run_backward"):
-        around(torch.autograd, name, calls.backward)
-
-    optimizer = torch.optim.Optimizer
-    around(optimizer, "__init__", calls.new_optimizer)
-    # Every optimizer class passes its `step` through this when it is first used.
-    hook_step = optimizer.profile_hook_step
-    optimizer.profile_hook_step = staticmethod(lambda step: wrapped(hook_step(step), calls.optimizer))
-
-    around(torch.cuda.CUDAGraph, "capture_end", calls.captured)
-    around(torch.cuda.CUDAGraph, "replay", calls.replay)
-
-    def watch_compiled_calls(eval_frame: Any) -> None:
-        around(eval_frame.OptimizeContext, "__init__", calls.new_compiled)
-
-    def watch_generate(generation: Any) -> None:
-        around(generation.GenerationMixin, "generate", calls.generate)
-
-    hooks.when_imported("torch._dynamo.eval_frame", watch_compiled_calls)
-    hooks.when_imported("transformers.generation.utils", watch_generate)
-
-
-class _Calls:
+class Calls:
     def __init__(self, torch: Any, steps: Steps, labels: Optional[Labels]) -> None:
         self._torch, self._steps, self._labels = torch, steps, labels
         self._training_graphs: "weakref.WeakSet[Any]" = weakref.WeakSet()
         self._captured_optimizer = False
-        self.reset()
+        self._reset()
+        after_fork(self._reset)
 
-    def reset(self) -> None:
-        # Counted over all threads, since autograd's and DataParallel's call modules on another's behalf.
+    def watch(self) -> None:
+        torch = self._torch
+        # Dynamo is imported later, takes this for torch's own, and so still traces straight into `forward`.
+        name = "_call_impl" if hasattr(torch.nn.Module, "_wrapped_call_impl") else "__call__"
+        around(torch.nn.Module, name, self._module, skip=self._ignores_modules)
+        for name in ("_make_grads", "_engine_run_backward"):
+            around(torch.autograd, name, partial(self._enter, "backward"))
+        around(torch.optim.Optimizer, "__init__", lambda args, kwargs: lambda _: self._steps.optimizer_made(args[0]))
+        # Every optimizer class passes its `step` through this when it is first used.
+        hook_step = torch.optim.Optimizer.profile_hook_step
+        torch.optim.Optimizer.profile_hook_step = staticmethod(lambda step: wrapped(hook_step(step), self._optimizer))
+        around(torch.cuda.CUDAGraph, "capture_end", self._captured)
+        around(torch.cuda.CUDAGraph, "replay", self._replay)
+        around_later("torch._dynamo.eval_frame", "OptimizeContext", "__init__", self._new_compiled)
+        around_later("transformers.generation.utils", "GenerationMixin", "generate", partial(self._forward, "generate"))
+
+    def _reset(self) -> None:
+        # Open calls are counted over all threads, since autograd and DataParallel call modules for another thread.
         self._open = 0
         self._lock = threading.RLock()
         self._optimizing = False
 
-    def ignores_modules(self) -> bool:
+    def _ignores_modules(self) -> bool:
         """Without labels, only top-level calls matter."""
         return self._open > 0 and not (self._labels and self._labels.on)
 
-    def module(self, args: Any, kwargs: Any) -> Leave:
-        # Losses and data transforms are modules too, but a call of one is no step.
-        return self._forward("module", args, kwargs, not self._open and _has_weights(args[0]))
+    def _module(self, args: Any, kwargs: Any) -> Leave:
+        # Losses and data transforms are modules too, but calling one is not a step.
+        if self._open or not any(part._parameters or part._buffers for part in args[0].modules()):
+            return self._label("module", args, kwargs)
+        return self._forward("module", args, kwargs)
 
-    def generate(self, args: Any, kwargs: Any) -> Leave:
-        return self._forward("generate", args, kwargs, True)
-
-    def new_compiled(self, args: Any, kwargs: Any) -> Leave:
+    def _new_compiled(self, args: Any, kwargs: Any) -> Leave:
         def enter() -> Any:
-            leave = aside(self._forward, "compiled", (), {}, True)
+            leave = aside(self._forward, "compiled", (), {})
             return lambda: leave and aside(leave, None)
 
-        def add_hook(result: Any) -> None:
-            if hasattr(args[0], "enter_exit_hooks"):
-                args[0].enter_exit_hooks.append(enter)
-            else:
-                note(
-                    "With this old PyTorch, a call of a compiled function counts as a step only if it is a module. Update to 2.3 or later."
-                )
+        if version(self._torch) < (2, 3):
+            note("With PyTorch before 2.3, a call of a compiled function counts as a step only if it is a module.")
+            return None
+        return lambda _: args[0].enter_exit_hooks.append(enter)
 
-        return add_hook
-
-    def captured(self, args: Any, kwargs: Any) -> None:
+    def _captured(self, args: Any, kwargs: Any) -> None:
         if self._captured_optimizer:
             self._training_graphs.add(args[0])
         self._captured_optimizer = False
 
-    def replay(self, args: Any, kwargs: Any) -> Leave:
-        if args[0] in self._training_graphs:
-            return self._update("graph", None)
-        return self._forward("graph", args, kwargs, True)
+    def _replay(self, args: Any, kwargs: Any) -> Leave:
+        return self._update("graph", None) if args[0] in self._training_graphs else self._forward("graph", args, kwargs)
 
-    def backward(self, args: Any, kwargs: Any) -> Leave:
-        return self._enter("backward", args, kwargs)
-
-    def new_optimizer(self, args: Any, kwargs: Any) -> Leave:
-        return lambda _: self._steps.optimizer_made(args[0])
-
-    def optimizer(self, args: Any, kwargs: Any) -> Leave:
+    def _optimizer(self, args: Any, kwargs: Any) -> Leave:
         if self._capturing():
             self._captured_optimizer = True
         elif not self._optimizing:
@@ -103,33 +77,24 @@ class _Calls:
         return self._enter("optimizer", args, kwargs)
 
     def _update(self, kind: str, optimizer: Any) -> Leave:
-        self._steps.update_begins(optimizer)
-        self._optimizing = True
-        inner = self._enter(kind, (), {})
-
-        def leave(result: Any) -> None:
+        def update_ends() -> None:
             self._optimizing = False
-            inner(result)
             self._steps.update_ends(optimizer)
 
-        return leave
+        self._steps.update_begins(optimizer)
+        self._optimizing = True
+        return self._enter(kind, (), {}, update_ends)
 
-    def _forward(self, kind: str, args: Any, kwargs: Any, counts: bool) -> Leave:
+    def _forward(self, kind: str, args: Any, kwargs: Any) -> Leave:
         with self._lock:
-            if not counts or self._open or self._capturing() or _in_data_worker():
-                return (self._label if kind == "module" else self._enter)(kind, args, kwargs)
+            if self._open or self._capturing() or _in_data_worker():
+                return self._label(kind, args, kwargs) if kind == "module" else self._enter(kind, args, kwargs)
             self._steps.forward_begins()
-            inner = self._enter(kind, args, kwargs)
-        awaits_backward = kind in ("module", "compiled") and self._torch.is_grad_enabled()
+            awaits_backward = kind in ("module", "compiled") and self._torch.is_grad_enabled()
+            return self._enter(kind, args, kwargs, lambda: self._steps.forward_ends(awaits_backward))
 
-        def leave(result: Any) -> None:
-            inner(result)
-            self._steps.forward_ends(awaits_backward)
-
-        return leave
-
-    def _enter(self, kind: str, args: Any, kwargs: Any) -> Callable[[Any], None]:
-        """Until this call is left, no other is at the top level."""
+    def _enter(self, kind: str, args: Any, kwargs: Any, afterwards: Callable[[], Any] = bool) -> Leave:
+        """Label a call and count it as open, so that no call inside it is taken for a top-level one."""
         unlabel = self._label(kind, args, kwargs)
         with self._lock:
             self._open += 1
@@ -139,20 +104,16 @@ class _Calls:
                 self._open = max(self._open - 1, 0)
             if unlabel:
                 aside(unlabel, result)
+            afterwards()
 
         return leave
 
     def _label(self, kind: str, args: Any, kwargs: Any) -> Leave:
-        leave: Leave = aside(self._labels.enter, kind, args, kwargs) if self._labels else None
-        return leave
+        return aside(self._labels.enter, kind, args, kwargs) if self._labels else None
 
     def _capturing(self) -> bool:
-        """What a CUDA graph captures does not run, and a step's synchronisation would spoil the capture."""
+        """Return True while a CUDA graph is captured. That work does not run, and synchronising would spoil it."""
         return bool(self._torch.cuda.is_initialized() and self._torch.cuda.is_current_stream_capturing())
-
-
-def _has_weights(module: Any) -> bool:
-    return any(part._parameters or part._buffers for part in module.modules())
 
 
 def _in_data_worker() -> bool:

@@ -1,11 +1,11 @@
-"""The NVTX marks from which `total.attribution` labels launches. Each reads `ncu-batch|KIND|TEXT`:
+"""Writes the NVTX marks from which `ncu_batch.labels` labels launches. Each reads `ncu-batch|KIND|TEXT`:
 
 in      PHASE|HOW|PATH: what this thread does from now on. HOW is module, compiled, graph, backward or empty
 module  CLASS|PATH
 peak    BYTES|PATH: the most memory allocated during any call of that module so far
-conv    OUTPUT ELEMENTS|GRADIENTS of the convolution just made, which its operator's range does not tell
+conv    OUTPUT ELEMENTS|GRADIENTS of the convolution that just ran, which its operator's range lacks
 line    the program's line that has run in this thread since the last such mark
-step    N as step N begins; empty as it ends; `unfinished` if it never does; `reset` if the steps so far were none
+step    N as step N begins; empty as it ends; `unfinished` if it never does; `reset` if the steps so far do not count
 timed   see `timer`
 push    NAME, and `pop`: the program's own ranges
 
@@ -14,7 +14,7 @@ hook and closes in another would swap ends with any range of ours, or of torch's
 """
 
 import threading
-from typing import Any, Callable, List
+from typing import Any, List, Optional
 
 from .. import hooks
 from . import lines
@@ -25,12 +25,13 @@ from .wrapping import Leave, Mark, after_fork, note
 
 
 class _Frame:
-    __slots__ = ("calls", "generates", "how", "path", "phase")
+    """A call that is running."""
+
+    generates: Optional[str] = None  # in `generate`, the path of the model
+    calls = 0  # of that model so far
 
     def __init__(self, phase: str, how: str, path: str) -> None:
         self.phase, self.how, self.path = phase, how, path
-        self.generates: Any = None
-        self.calls = 0
 
 
 class _Thread(threading.local):
@@ -44,10 +45,10 @@ class Labels:
         self._torch, self._mark = torch, mark
         self.on = True
         self._thread = _Thread()
-        self._names = Names(self._mark)
-        self._peaks = Peaks(torch, self._mark)
+        self._names = Names(mark)
+        self._peaks = Peaks(torch, mark)
         self._operators = Operators(torch)
-        torch.cuda.nvtx.range_push, torch.cuda.nvtx.range_pop = self._own_ranges(torch.cuda.nvtx)
+        self._replace_ranges_by_marks(torch.cuda.nvtx)
         self._lines = lines.Lines(torch, mark)
         hooks.guarded(self._lines.start)
         hooks.at_exit(self.stop)
@@ -66,19 +67,18 @@ class Labels:
             return None
         frames = self._thread.frames
         frame = self._frame(kind, frames[-1], args)
-        module = args[0] if kind == "module" else None
-        if module is not None:
-            self._operators.expect(module, args, kwargs)
+        if kind == "module":
+            self._operators.watch_for_nested_tensors(args, kwargs)
         stop_operators = self._operators.cover_thread()
-        stop_measuring = None if module is None else self._peaks.measure(frame.path, args[1:])
+        stop_measuring = self._peaks.measure(frame.path, args[1:]) if kind == "module" else None
         frames.append(frame)
         self._announce(frame)
 
         def leave(result: Any) -> None:
             frames.pop()
             try:
-                if module is not None:
-                    self._convolution(module, args, result)
+                if kind == "module" and isinstance(args[0], self._torch.nn.modules.conv._ConvNd):
+                    self._mark_convolution(args, result)
             finally:
                 self._announce(frames[-1])
                 for stop in (stop_measuring, stop_operators):
@@ -110,11 +110,9 @@ class Labels:
     def _announce(self, frame: _Frame) -> None:
         self._mark("in", "{}|{}|{}".format(frame.phase, frame.how, frame.path))
 
-    def _convolution(self, module: Any, args: Any, result: Any) -> None:
-        tensor = self._torch.Tensor
-        if not isinstance(module, self._torch.nn.modules.conv._ConvNd) or len(args) < 2:
-            return
-        if type(module).forward.__module__ != "torch.nn.modules.conv":
+    def _mark_convolution(self, args: Any, result: Any) -> None:
+        module, tensor = args[0], self._torch.Tensor
+        if len(args) < 2 or type(module).forward.__module__ != "torch.nn.modules.conv":
             return
         if type(result) is tensor and isinstance(args[1], tensor) and not self._torch._C._get_tracing_state():
             # Reading `module.weight` would run its parametrization, if it has one.
@@ -122,7 +120,7 @@ class Labels:
             gradients = args[1].requires_grad + (weight is None or weight.requires_grad)
             self._mark("conv", "{}|{}".format(result.numel(), gradients))
 
-    def _own_ranges(self, nvtx: Any) -> "tuple[Callable[[str], int], Callable[[], int]]":
+    def _replace_ranges_by_marks(self, nvtx: Any) -> None:
         push, pop = nvtx.range_push, nvtx.range_pop
 
         def range_push(msg: str) -> int:
@@ -139,4 +137,4 @@ class Labels:
             self._thread.pushed -= 1
             return self._thread.pushed
 
-        return range_push, range_pop
+        nvtx.range_push, nvtx.range_pop = range_push, range_pop

@@ -1,4 +1,4 @@
-"""The most memory that torch's allocator has had allocated during a module's call.
+"""Measures the peak of the memory that torch's allocator has allocated during each module's call.
 
 The allocator keeps one peak, so it is reset at every call. The program still reads the peaks it would have read.
 """
@@ -17,7 +17,7 @@ class Peaks:
         self._hidden: Dict[int, Dict[Tuple[str, str], int]] = {}
         self._open: Dict[object, List[int]] = {}
         self._highest: Dict[str, int] = {}
-        self._lock = threading.RLock()
+        self._renew_lock()
         after_fork(self._renew_lock)
         for name in ("_cuda_memoryStats", "_accelerator_getDeviceStats"):
             around(torch._C, name, self._program_reads)

@@ -1,4 +1,4 @@
-"""A path for each module: its outermost model's class, then its name within that model, as in `VGG.features.0`."""
+"""Gives each module a path: its outermost model's class, then its name within that model, as in `VGG.features.0`."""
 
 import itertools
 import weakref
@@ -16,7 +16,7 @@ class Names:
         self._classes: Dict[str, str] = {}
 
     def path(self, module: Any, caller: str) -> str:
-        """A module that its caller does not own, such as one made on the spot, goes under the caller by class."""
+        """Return the module's path. One that its caller does not own goes under the caller, by its class."""
         if id(module) not in self._paths:
             inner = _unwrapped(module)
             known = self._paths.get(id(inner))
@@ -43,4 +43,4 @@ class Names:
 
 
 def _unwrapped(module: Any) -> Any:
-    return dict(module._modules.items()).get(_COMPILED, module)  # a scripted module's are no dict
+    return dict(module._modules.items()).get(_COMPILED, module)  # a scripted module's `_modules` is not a dict

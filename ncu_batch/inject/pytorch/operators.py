@@ -1,4 +1,4 @@
-"""torch's own NVTX range around every operator and autograd node, as `emit_nvtx(record_shapes=True)` gives.
+"""Makes torch put an NVTX range around every operator and autograd node, as `emit_nvtx(record_shapes=True)` does.
 
 It only observes, from C++. It is set for each thread, and autograd carries it over to its own threads.
 """
@@ -9,7 +9,7 @@ import threading
 from typing import Any, Callable, Iterator, Optional
 
 from .. import hooks
-from .wrapping import Leave, around, note, version
+from .wrapping import around, note, version
 
 _MAKE_NESTED = ("nested_tensor", "as_nested_tensor", "nested_tensor_from_jagged", "narrow", "masked_select")
 
@@ -23,7 +23,7 @@ class Operators:
     def __init__(self, torch: Any) -> None:
         self._torch, self._thread = torch, _Thread()
         self._shapes = self._possible = True
-        self._lent = False
+        self._lent = False  # the program runs torch's profiler itself
         self._enable, self._disable = torch.autograd._enable_profiler, torch.autograd._disable_profiler
         # torch allows one profiler at a time.
         legacy = getattr(torch.autograd, "profiler_legacy", None)
@@ -48,13 +48,14 @@ class Operators:
         return self._thread.compiling > 0
 
     def cover_thread(self) -> Optional[Callable[[], None]]:
-        """Returns what switches it off again in any thread but the main one: a thread must not end with it on."""
+        """Switch ranges on in this thread. Unless it is the main one, return what has to switch them off again."""
         if self._thread.on or not self._on():
             return None
         return None if threading.current_thread() is threading.main_thread() else self._off
 
-    def expect(self, module: Any, args: Any, kwargs: Any) -> None:
-        """In inference, a TransformerEncoder turns a padded batch into a nested tensor."""
+    def watch_for_nested_tensors(self, args: Any, kwargs: Any) -> None:
+        """Look at a module's call: in inference, a TransformerEncoder turns a padded batch into a nested tensor."""
+        module = args[0]
         if isinstance(module, self._torch.nn.TransformerEncoder) and not module.training:
             padding = args[3] if len(args) > 3 else kwargs.get("src_key_padding_mask")
             if padding is not None and getattr(module, "use_nested_tensor", True):
@@ -84,12 +85,11 @@ class Operators:
         self._possible = False
         self._off()
 
-    def _lend(self, args: Any, kwargs: Any) -> Leave:
+    def _lend(self, args: Any, kwargs: Any) -> None:
         if self._possible:
             note("While the program runs torch's profiler itself, its launches may have no operator.")
         self._lent = True
         self._off()
-        return None
 
     def _take_back(self, result: Any) -> None:
         self._lent = False
@@ -97,7 +97,7 @@ class Operators:
             self._on()
 
     def _drop_shapes(self) -> None:
-        """A nested tensor has no sizes. torch then warns, and closes a range that it never opened."""
+        """Stop recording shapes. A nested tensor has none, so torch would warn and close a range it never opened."""
         if self._shapes and self._possible and not self.compiling():
             self._shapes = False
             note("The program uses nested tensors, so from there on operators have no shapes or analytic FLOPs.")

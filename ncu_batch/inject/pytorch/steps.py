@@ -1,4 +1,4 @@
-"""Where one step of the program's loop ends and the next begins."""
+"""Finds where one step of the program's loop ends and the next begins, and marks both."""
 
 import os
 import weakref
@@ -55,7 +55,7 @@ class Steps:
             self._end()
 
     def update_ends(self, optimizer: Any) -> None:
-        """Optimizers that step with no forward call between them share a step. None is a whole step in a graph."""
+        """End the step once every optimizer has stepped. `None` stands for a graph that holds a whole step."""
         if not self._training:
             return
         self._stepped.add(id(optimizer))

@@ -10,9 +10,9 @@ import threading
 import time
 from typing import Any, Dict, List, Optional
 
-from .. import driver, hooks
+from .. import driver
 from .lines import OwnCode
-from .wrapping import Leave, Mark, around, note
+from .wrapping import Leave, Mark, around_later, note
 
 
 class Timer:
@@ -24,7 +24,8 @@ class Timer:
         self._thread: Optional[int] = None  # the one that runs the steps, once the stretch has begun
         self._waits: Dict[str, float] = collections.defaultdict(float)  # seconds, by line
         self._code = OwnCode(torch)
-        hooks.when_imported("torch.utils.data.dataloader", self._watch_loader)
+        # From the start, because a later change of the class could make torch.compile recompile.
+        around_later("torch.utils.data.dataloader", "_BaseDataLoaderIter", "__next__", self._wait_begins)
 
     def step_ends(self, devices: List[int]) -> None:
         """Call this when the window's last step ends, and at the end of each later step."""
@@ -45,10 +46,6 @@ class Timer:
                     max(self._done, 0), self.steps, self._skipped
                 )
             )
-
-    def _watch_loader(self, dataloader: Any) -> None:
-        # From the start, because a later change of the class could make torch.compile recompile.
-        around(dataloader._BaseDataLoaderIter, "__next__", self._wait_begins)
 
     def _wait_begins(self, args: Any, kwargs: Any) -> Leave:
         thread = threading.get_ident()

@@ -1,4 +1,4 @@
-"""`--steps`: a profiler region around those steps, after which the process ends."""
+"""`--steps`: puts a profiler region around those steps, and ends the process after them and any timed steps."""
 
 import contextlib
 import os
@@ -29,7 +29,8 @@ class Window:
             self._start(device)
         if not self._devices:
             # A context of our making would break a later fork, and may be on the wrong device.
-            self._torch.cuda._lazy_call(lambda: hooks.guarded(self._start_on_current_device))
+            torch = self._torch
+            torch.cuda._lazy_call(lambda: hooks.guarded(lambda: self._start(torch._C._cuda_getDevice())))
 
     def steps_finished(self, count: int, exiting: bool) -> None:
         if not self._closed:
@@ -61,9 +62,6 @@ class Window:
         driver.profiler_start(device)
         self._devices.append(device)
 
-    def _start_on_current_device(self) -> None:
-        self._start(self._torch._C._cuda_getDevice())
-
 
 def _mute_own_region(torch: Any) -> None:
     torch.cuda.profiler.start = torch.cuda.profiler.stop = lambda: None
@@ -73,7 +71,7 @@ def _mute_own_region(torch: Any) -> None:
 
 
 def _end_process() -> None:
-    """Not by an exception: the program could catch it, or go on to save a checkpoint on its way out."""
+    """Exit at once. The program could catch an exception, or save a checkpoint on its way out."""
     try:
         for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
             with contextlib.suppress(Exception):

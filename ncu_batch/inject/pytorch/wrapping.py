@@ -1,17 +1,18 @@
-"""Running our code around torch's, unseen by torch.compile and without ever raising into the program."""
+"""Runs our code around torch's, hidden from torch.compile, and without ever raising into the program."""
 
 import functools
 import os
 import sys
 import types
-from typing import Any, Callable, Iterator, Optional, Set, Tuple
+from typing import Any, Callable, Iterator, Optional, Set, Tuple, TypeVar
 
 from .. import hooks
 
 Leave = Optional[Callable[[Any], None]]  # takes what the call returned, or None if it raised
 Mark = Callable[[str, str], None]  # writes an NVTX mark, given its kind and text
 
-_told: Set[str] = set()
+_Result = TypeVar("_Result")
+_noted: Set[str] = set()
 _set_eval_frame: Any = None
 _being_traced: Callable[[], bool] = bool
 
@@ -21,19 +22,19 @@ def version(torch: Any) -> Tuple[int, ...]:
 
 
 def note(text: str) -> None:
-    if text not in _told:
-        _told.add(text)
+    if text not in _noted:
+        _noted.add(text)
         hooks.tell("note", text)
 
 
-def aside(action: Callable[..., Any], *args: Any) -> Any:
+def aside(action: Callable[..., _Result], *args: Any) -> Optional[_Result]:
     """Call `action` with dynamo's frame hook off, since it would compile any frame that holds a tensor."""
     switch = _set_eval_frame
     prior = switch(None) if switch else None
     try:
         return action(*args)
     except Exception as error:
-        if len(_told) < 10:
+        if len(_noted) < 10:
             note("Some labels or steps may be missing: {!r} inside the program.".format(error))
         return None
     finally:
@@ -50,6 +51,11 @@ def around(owner: Any, name: str, enter: Callable[[Any, Any], Leave], skip: Call
         setattr(owner, name, wrapped(getattr(owner, name), enter, skip))
 
 
+def around_later(module: str, owner: str, name: str, enter: Callable[[Any, Any], Leave]) -> None:
+    """Call `around` on the class `owner` of a module, once the program imports that module."""
+    hooks.when_imported(module, lambda imported: around(getattr(imported, owner), name, enter))
+
+
 def wrapped(original: Any, enter: Callable[[Any, Any], Leave], skip: Callable[[], Any] = bool) -> Any:
     being_traced = _being_traced
 
@@ -59,14 +65,13 @@ def wrapped(original: Any, enter: Callable[[Any, Any], Leave], skip: Callable[[]
         if being_traced() or skip():
             return original(*args, **kwargs)
         leave = aside(enter, args, kwargs)
-        if leave is None:
-            return original(*args, **kwargs)
         result = None
         try:
             result = original(*args, **kwargs)
             return result
         finally:
-            aside(leave, result)
+            if leave:
+                aside(leave, result)
 
     return wrapper
 
