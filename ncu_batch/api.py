@@ -1,15 +1,24 @@
-"""The Python API: `run` and `load`."""
+"""The Python API: `run`, `load` and `compare`."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from ncu_batch import comparison
+from ncu_batch.comparison.gates import parse_condition
+from ncu_batch.comparison.groups import compare_sources
+from ncu_batch.comparison.verdicts import worst
 from ncu_batch.efficiency import Finding, Utilisation, findings, utilisation
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.model.request import DEFAULT_METRIC, Request, Scope
+from ncu_batch.report.comparison.exports import comparison_json, view_rows
+from ncu_batch.report.comparison.markdown import comparison_markdown
+from ncu_batch.report.comparison.text import comparison_text
 from ncu_batch.report.sweep.exports import sweep_rows
 from ncu_batch.report.sweep.text import sweep_text
 from ncu_batch.report.text import summary
@@ -19,7 +28,7 @@ from ncu_batch.runs import load as load_result
 from ncu_batch.sweep import is_sweep, open_sweep
 from ncu_batch.totals.table import Result, Total
 
-__all__ = ["BadInput", "Error", "Run", "Sweep", "Total", "load", "run"]
+__all__ = ["BadInput", "Comparison", "Error", "Run", "Sweep", "Total", "compare", "load", "run"]
 
 
 class Run:
@@ -154,6 +163,66 @@ def run(
     )
     options = RunOptions({**os.environ, **(env or {})}, budget, quiet)
     return Run(begin(request, None if output is None else Path(output), options).result)
+
+
+class Comparison:
+    """The outcome of `compare`. `str()` gives the text that the command prints."""
+
+    def __init__(self, models: list[comparison.Comparison], tolerance: float) -> None:
+        self._models, self._tolerance = models, tolerance
+
+    @property
+    def verdict(self) -> str:
+        """`identical`, `within_tolerance`, `different` or `incomplete`."""
+        return worst(model.verdict for model in self._models)
+
+    @property
+    def exit_code(self) -> int:
+        return comparison.exit_code(self._models)
+
+    @property
+    def passed(self) -> bool:
+        """True if every `fail_if` gate passed or, without gates, if the runs agree. False if nobody can tell."""
+        return self.exit_code == 0
+
+    def __bool__(self) -> bool:
+        """Same as `passed`, so that `assert compare(...)` is a real check."""
+        return self.passed
+
+    def by(self, key: str) -> pd.DataFrame:
+        """The rows of `compare --by KEY --csv`, the largest change first."""
+        return view_rows(self._models, checked_views(key)).infer_objects()
+
+    def markdown(self, by: str | None = None) -> str:
+        return comparison_markdown(self._models, self._tolerance, by and checked_views(by))
+
+    def to_dict(self, by: str | None = None) -> dict[str, Any]:
+        """What `compare --json` prints."""
+        return dict(json.loads(json.dumps(comparison_json(self._models, self._tolerance, by and checked_views(by)))))
+
+    def __str__(self) -> str:
+        return comparison_text(self._models, self._tolerance)
+
+
+def compare(
+    baseline: Run | str | os.PathLike[str],
+    *others: Run | str | os.PathLike[str],
+    metrics: str | Sequence[str] = (),
+    tolerance: float = comparison.TOLERANCE,
+    fail_if: str | Sequence[str] = (),
+) -> Comparison:
+    """Compare runs, sweeps, saved reports or ncu's files, as `ncu-batch compare` does. It needs no GPU.
+
+    `tolerance` is a fraction. A gate that fails raises nothing: see `Comparison.passed`.
+    """
+    from ncu_batch.sources import open_source, source_of
+
+    if not tolerance >= 0:
+        raise BadInput(f"{tolerance!r} is not a tolerance. Give a fraction, such as 0.05.")
+    conditions = [parse_condition(text) for text in _several(fail_if)]
+    given = (baseline, *others)
+    sources = [source_of(each._result) if isinstance(each, Run) else open_source(os.fspath(each)) for each in given]
+    return Comparison(compare_sources(sources, tolerance, _several(metrics), conditions), tolerance)
 
 
 def _several(value: str | Sequence[str]) -> tuple[str, ...]:

@@ -1,16 +1,15 @@
-"""Do runs agree, and if not, why? Takes runs, sweeps and ncu's own files; one sweep alone compares its repeats.
+"""Do runs agree, did it get slower, and why? Takes runs, sweeps, a saved `report --json`, and ncu's own files.
 
-Counts are held to equality, and time and traffic to a tolerance. Exit status: 0 they agree, 1 they differ or a run
-failed, 3 a total is incomplete, so that nobody can tell.
+One sweep alone compares its repeats. Counts must be equal; time and traffic have a tolerance. Exit status: 0 they
+agree, 1 they differ or a run failed, 3 a total is incomplete. With --fail-if, the conditions decide instead.
 """
 
 import argparse
 import json
 import math
 import os
+import shutil
 import sys
-from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,18 +20,19 @@ from ncu_batch.cli.sum import add_reading_options, reading_options
 from ncu_batch.model.errors import BadInput
 
 if TYPE_CHECKING:
-    from ncu_batch.comparison import Comparison, Member
-
-    Groups = dict[str, list[Member]]  # by model: what is meant to be the same
+    from ncu_batch.comparison import Comparison
+    from ncu_batch.comparison.gates import Condition
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("sources", nargs="+", metavar="DIR|FILE", help="the others are set against the first")
-    add("-m", "--metric", action="append", default=[], help="compare only this metric; may be repeated")
+    add("sources", nargs="+", metavar="DIR|FILE", help="the first is the baseline")
+    add("-m", "--metric", action="append", default=[], help="compare only this metric, such as time; repeatable")
     add("--tolerance", type=_tolerance, metavar="N%", help="the spread allowed in time and traffic (default: 5%%)")
+    add("--fail-if", action="append", default=[], metavar="CONDITION", help="a gate, such as 'time>+5%%'; repeatable")
+    add("--top", type=int, default=10, metavar="N", help="with --by, list the N rows that changed most (default: 10)")
     add_reading_options(parser)
-    add_output_options(parser, views=())
+    add_output_options(parser)
     add_html_option(parser)
 
 
@@ -50,101 +50,63 @@ def _tolerance(text: str) -> float:
 
 def main(args: argparse.Namespace) -> int:
     from ncu_batch.comparison import TOLERANCE, exit_code
+    from ncu_batch.comparison.gates import parse_condition
 
     check_html_alone(args)
+    if args.top < 1:
+        raise BadInput(f"--top must be at least 1, not {args.top}.")
     tolerance = TOLERANCE if args.tolerance is None else args.tolerance
-    only = metric_names(args.metric)
-    comparisons = _compared(_groups(args.sources, reading_options(args)), tolerance, only)
+    conditions = [parse_condition(text) for text in args.fail_if]
+    comparisons = _compare(args.sources, reading_options(args), tolerance, metric_names(args.metric), conditions)
     if args.html:
         from ncu_batch.report.html import comparison_page
 
         write_page(comparison_page(args.sources, comparisons, tolerance), args)
     else:
-        _print(comparisons, tolerance, args.format)
+        _print(comparisons, tolerance, args.format, args.by, args.top)
     return exit_code(comparisons)
 
 
 def show_repeats(path: Path | str, form: str) -> int:
-    """Print the comparison of each model's repeats in a sweep, and return the exit status that it calls for."""
+    """Prints the comparison of each model's repeats in a sweep, and returns the exit status."""
     from ncu_batch.comparison import TOLERANCE, exit_code
 
-    comparisons = _compared(_groups([str(path)], {}), TOLERANCE, ())
+    comparisons = _compare([str(path)], {}, TOLERANCE, (), [])
     _print(comparisons, TOLERANCE, form)
     return exit_code(comparisons)
 
 
-def _groups(sources: Sequence[str], reading: dict[str, Any]) -> "Groups":
-    from ncu_batch.comparison import Member
+def _compare(
+    paths: list[str], reading: dict[str, Any], tolerance: float, only: tuple[str, ...], conditions: "list[Condition]"
+) -> "list[Comparison]":
+    from ncu_batch.comparison.groups import compare_sources
+    from ncu_batch.sources import open_source
 
-    if len(set(map(os.path.realpath, sources))) < len(sources):
+    if len(set(map(os.path.realpath, paths))) < len(paths):
         print("Warning: something is named twice, and will agree with itself.", file=sys.stderr)
-    opened = [_opened(source, reading) for source in sources]
-    if len(opened) == 1:
-        repeated = {name: members for name, members in opened[0].items() if len(members) > 1}
-        if not repeated:
-            raise BadInput(
-                f"{sources[0]} has nothing to be compared with. Name a second run, sweep or file, "
-                "or measure with repeats: ncu-batch run --repeat 3 -- python model.py"
-            )
-        if single := [name for name in opened[0] if name not in repeated]:
-            print(f"Not compared, since they have no repeats: {', '.join(single)}", file=sys.stderr)
-        return repeated
-    if all(len(groups) == 1 for groups in opened):
-        name = next((name for groups in opened for name in groups if name), "")
-        return {name: [member for groups in opened for members in groups.values() for member in members]}
-    if lone := [source for source, groups in zip(sources, opened, strict=True) if "" in groups]:
-        inner = next(members[0].label for groups in opened if len(groups) > 1 for members in groups.values())
-        raise BadInput(f"{lone[0]} cannot be compared with a sweep of several models. Name one of its runs, as {inner}")
-    return {
-        name: [
-            member
-            for source, groups in zip(sources, opened, strict=True)
-            for member in groups.get(name, [Member(source, None, "absent", "This sweep has no such model.")])
-        ]
-        for name in dict.fromkeys(name for groups in opened for name in groups)
-    }
-
-
-def _opened(source: str, reading: dict[str, Any]) -> "Groups":
-    """A run or a file has no model's name."""
-    from ncu_batch.cli.sources import file_member, run_member
-    from ncu_batch.importers import load_files
-    from ncu_batch.sweep import is_sweep, open_sweep
-
-    if not os.path.isdir(source):
-        return {"": [file_member(source, partial(load_files, **reading))]}
-    if is_sweep(source):
-        return {model.name: list(model.repeats) for model in open_sweep(source)}
-    return {"": [run_member(Path(source))]}
-
-
-def _compared(groups: "Groups", tolerance: float, only: Sequence[str]) -> list["Comparison"]:
-    from ncu_batch.comparison import compare, metrics_of
-
-    have = metrics_of([member for members in groups.values() for member in members])
-    some = ", ".join(have[:8]) + ", ..." * (len(have) > 8)
-    if have and (unknown := [name for name in only if name not in have]):
-        raise BadInput(f"None of these has the metric {unknown[0]}. Give -m one of: {some}.")
-    if only:  # a sweep's models need not all have the same metrics
-        groups = {
-            name: members
-            for name, members in groups.items()
-            if not metrics_of(members) or set(only) & set(metrics_of(members))
-        }
-    comparisons = [compare(name, members, tolerance, only) for name, members in groups.items()]
-    if len(comparisons) == 1 and comparisons[0].left_out and not comparisons[0].metrics:
-        raise BadInput(f"No metric is in all of these; between them they have {some}. Measure them with the same -m.")
+    sources = [open_source(path, **reading) for path in paths]
+    comparisons = compare_sources(sources, tolerance, only, conditions)
+    if len(sources) == 1 and (single := [name for name, runs in sources[0].models.items() if len(runs) == 1]):
+        print(f"Not compared, since they have no repeats: {', '.join(single)}", file=sys.stderr)
     return comparisons
 
 
-def _print(comparisons: list["Comparison"], tolerance: float, form: str) -> None:
-    from ncu_batch.report.comparison.exports import comparison_json, comparison_rows
-    from ncu_batch.report.comparison.text import comparison_text
+def _print(comparisons: "list[Comparison]", tolerance: float, form: str, by: str | None = None, top: int = 10) -> None:
+    from ncu_batch.report.comparison import exports, markdown, slower, text
     from ncu_batch.report.table import write_table
+    from ncu_batch.report.text import WIDTH
 
     if form == "json":
-        print(json.dumps(comparison_json(comparisons, tolerance), indent=2))
+        print(json.dumps(exports.comparison_json(comparisons, tolerance, by), indent=2))
     elif form == "table":
-        sys.stdout.write(comparison_text(comparisons, tolerance))
+        width = max(shutil.get_terminal_size((WIDTH, 0)).columns, 40)
+        sys.stdout.write(text.comparison_text(comparisons, tolerance, by, top, width))
+    elif form == "markdown":
+        sys.stdout.write(markdown.comparison_markdown(comparisons, tolerance, by, top))
     else:
-        write_table(comparison_rows(comparisons), form, sys.stdout)
+        write_table(
+            exports.view_rows(comparisons, by) if by else exports.comparison_rows(comparisons), form, sys.stdout
+        )
+        # The rows do not say why a gate set the exit status.
+        for each in (each for each in comparisons if each.gates):
+            print(*(sentence for _, sentence, _ in slower.highlights(each)), sep="\n", file=sys.stderr)

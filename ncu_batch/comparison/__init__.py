@@ -1,18 +1,35 @@
 """Compares runs: gives a verdict for each metric, and the causes of each difference."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 
 from ncu_batch.comparison.causes import Split, split
 from ncu_batch.comparison.divergence import Divergence, first_divergence
+from ncu_batch.comparison.figures import (
+    BESIDES_METRICS,
+    TIME,
+    UTILISATION,
+    Change,
+    Figure,
+    figures_of,
+    typical,
+    with_time,
+)
+from ncu_batch.comparison.gates import Condition, Gate, Outcome, check, worst_outcome
 from ncu_batch.comparison.keys import keys_of
 from ncu_batch.comparison.pairing import pair
+from ncu_batch.comparison.rows import Row, changed_rows, largest_changes
+from ncu_batch.comparison.saved import SavedReport
 from ncu_batch.comparison.setup import setup_changes
 from ncu_batch.comparison.verdicts import TOLERANCE, Agreement, Member, Verdict, agreement, is_count, worst
 from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
 from ncu_batch.totals.table import Result
 
 __all__ = ["TOLERANCE", "Comparison", "Difference", "Member", "compare", "difference", "exit_code", "metrics_of"]
+
+_LARGE_CHANGE = 0.1  # of time: a smaller one is not mentioned unless it is asked for
 
 
 @dataclass(frozen=True)
@@ -34,13 +51,77 @@ class Comparison:
     baseline: int  # the index of the run that the others are compared with
     differences: dict[int, Difference]  # by the index of the other run
     left_out: tuple[str, ...]  # metrics that only some runs have
+    sides: tuple[range, ...]  # the runs that came from each source: several if they are repeats
+    asked: tuple[str, ...] = ()  # the metrics of -m
+    conditions: tuple[Condition, ...] = ()
 
     @property
     def verdict(self) -> Verdict:
         return worst(each.verdict for each in self.metrics.values())
 
+    @cached_property
+    def figures(self) -> list[dict[str, Figure]]:
+        """The figures of each run, by name."""
+        return [figures_of(member) for member in self.members]
+
+    @property
+    def figure_names(self) -> list[str]:
+        gated = [condition.figure for condition in self.conditions]
+        others = [name for name in BESIDES_METRICS if any(name in each for each in self.figures)]
+        return list(dict.fromkeys([*self.metrics, *gated, *others]))
+
+    def figure(self, place: int, name: str) -> Figure:
+        return self.figures[place].get(name, Figure(None))
+
+    def changes(self, name: str) -> list[Change]:
+        """Returns a figure's change from the first source to each other one. Of repeats, the median counts."""
+        values = [self.figure(place, name) for place in range(len(self.members))]
+        first, *others = (typical(values, side) for side in self.sides)
+        return [Change(name, (first, other), values[first], values[other]) for other in others]
+
+    @cached_property
+    def gates(self) -> list[Gate]:
+        repeated = len(self.sides) < len(self.members)
+        return [check(each, change, repeated) for each in self.conditions for change in self.changes(each.figure)]
+
+    @property
+    def outcome(self) -> Outcome:
+        return worst_outcome(self.gates)
+
+    @property
+    def large_changes(self) -> list[Change]:
+        """The changes of time that are worth a mention, apart from those that a gate reports."""
+        differs = TIME in self.metrics and self.metrics[TIME].verdict == "different"
+        names = [name for name in (TIME, "step_seconds") if all(name != each.figure for each in self.conditions)]
+        least = {name: 0 if name == TIME and differs else _LARGE_CHANGE for name in names}
+        return [change for name in names for change in self.changes(name) if abs(change.relative or 0) > least[name]]
+
+    @cached_property
+    def row_figures(self) -> dict[str, str]:
+        """The figures that rows have, with their units. The first ranks the rows."""
+        gated = [each.figure for each in self.conditions]
+        differing = [name for name, each in self.metrics.items() if each.verdict == "different"]
+        units = {name: each.unit for figures in self.figures for name, each in figures.items()} | {"launches": ""}
+        names = [*gated, *self.asked, *differing, TIME, *self.metrics, *BESIDES_METRICS]
+        return {name: units[name] for name in names if name in units and name not in UTILISATION}
+
+    def rows(self, place: int, columns: Sequence[str]) -> list[Row]:
+        """Returns the rows of a view in the baseline and in one other run, the largest change first."""
+        a, b = self.members[self.baseline].result, self.members[place].result
+        return changed_rows(a, b, columns, list(self.row_figures)) if a and b else []
+
+    def largest_changes(self, change: Change) -> list[list[Row]]:
+        """Returns the rows that account for most of a change: modules, kernels, or both."""
+        a, b = (self.members[place].result for place in change.runs)
+        before, after = change.values
+        if not (a and b) or before is None or after is None or change.name in UTILISATION:
+            return []
+        return largest_changes(a, b, change.name, after > before)
+
 
 def difference(a: Result, b: Result, metrics: Sequence[str]) -> Difference:
+    if isinstance(a, SavedReport) or isinstance(b, SavedReport):
+        return Difference({}, None, setup_changes(a, b))
     keys = keys_of(a, b, [name for name in metrics if is_count(a, name) and is_count(b, name)])
     pairing = pair(a.table, b.table, keys)
     splits = {name: found for name in metrics if (found := split(a, b, name, pairing))}
@@ -51,8 +132,21 @@ def metrics_of(members: Sequence[Member]) -> list[str]:
     return list(dict.fromkeys(name for member in members if member.result for name in member.result.totals))
 
 
-def compare(name: str, members: Sequence[Member], tolerance: float = TOLERANCE, only: Sequence[str] = ()) -> Comparison:
-    """Compares the metrics that all runs have, or else those in `only`, which are incomplete if a run lacks them."""
+def compare(
+    name: str,
+    members: Sequence[Member],
+    tolerance: float = TOLERANCE,
+    only: Sequence[str] = (),
+    conditions: Sequence[Condition] = (),
+    repeats: Sequence[int] = (),
+) -> Comparison:
+    """Compares the metrics that all runs have, or else those in `only`, which are incomplete if a run lacks them.
+
+    `repeats` says how many of the runs came from each source. By default, each is a source of its own.
+    """
+    if TIME in only:
+        members = [replace(each, result=each.result and with_time(each.result)) for each in members]
+    repeats = repeats or [1] * len(members)
     results = {place: member.result for place, member in enumerate(members) if member.result}
     found = [metric for metric in metrics_of(members) if not only or metric in only]
     shared = [metric for metric in found if all(metric in result.totals for result in results.values())]
@@ -66,11 +160,16 @@ def compare(name: str, members: Sequence[Member], tolerance: float = TOLERANCE, 
         baseline,
         {place: difference(results[baseline], other, shared) for place, other in results.items() if place != baseline},
         tuple(metric for metric in found if metric not in shared and not only),
+        tuple(range(end - size, end) for size, end in zip(repeats, accumulate(repeats), strict=True)),
+        tuple(only),
+        tuple(conditions),
     )
 
 
 def exit_code(comparisons: Sequence[Comparison]) -> int:
-    verdict = worst(comparison.verdict for comparison in comparisons)
-    if verdict == "different" or any(member.state == "failed" for each in comparisons for member in each.members):
+    """Returns the exit status. Where there are gates, they decide in place of the verdicts."""
+    gates = [gate for each in comparisons for gate in each.gates]
+    word = worst_outcome(gates) if gates else worst(each.verdict for each in comparisons)
+    if word in ("different", "failed") or any(run.state == "failed" for each in comparisons for run in each.members):
         return FAILED
-    return INCOMPLETE if verdict == "incomplete" else COMPLETE
+    return INCOMPLETE if word in ("incomplete", "unknown") else COMPLETE

@@ -70,8 +70,8 @@ def split(a: Result, b: Result, metric: str, pairing: Pairing) -> Split | None:
         before, after = (_sum(t, formula, causes[unit] == cause, cause == Cause.RANGE) for t, formula, unit in sides)
         if any(launches) or before != after:
             # A launch inside a range has no difference of its own.
-            ranked = np.flatnonzero(units & (cause != Cause.RANGE))
-            ranked = ranked[np.argsort(-np.abs(change[ranked]), kind="stable")[:_EXAMPLES]]
+            own = np.flatnonzero(units & (cause != Cause.RANGE))
+            ranked = own[np.argsort(-np.abs(change[own]), kind="stable")[:_EXAMPLES]].tolist()
             shares.append(Share(cause, after - before, tuple(launches), tuple(_example(sides, at) for at in ranked)))
     return Split(second - first, tuple(shares))
 

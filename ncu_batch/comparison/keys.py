@@ -32,8 +32,8 @@ def keys_of(a: Result, b: Result, counts: list[str]) -> Keys:
     tables = (a.table.launches, b.table.launches)
     lane = combined(_ranks(tables, "process"), _ranks(tables, "device"))
     # Text exports have no mangled names, and ncu and nsys spell the others differently.
-    mixed = _is_mangled(tables[0]) != _is_mangled(tables[1])
-    kernel = _codes(tables, "name", _function_name) if mixed else _codes(tables, "kernel")
+    mixed = is_mangled(tables[0]) != is_mangled(tables[1])
+    kernel = _codes(tables, "name", function_name) if mixed else _codes(tables, "kernel")
     shape = combined(kernel, _codes(tables, "grid"), _codes(tables, "block"))
     values = [np.concatenate([side.table.per_launch(formula_of(side, name)) for side in (a, b)]) for name in counts]
     work = combined(shape, *(pd.factorize(column)[0] for column in values))
@@ -75,11 +75,11 @@ def _ranks(tables: tuple[pd.DataFrame, ...], column: str) -> Indices:
     return np.concatenate([places for places, _ in found]).astype(np.int64)
 
 
-def _is_mangled(table: pd.DataFrame) -> bool:
+def is_mangled(table: pd.DataFrame) -> bool:
     return any(str(kernel).startswith("_Z") for kernel in table["kernel"].unique())
 
 
-def _function_name(name: str) -> str:
+def function_name(name: str) -> str:
     """Returns the bare function name: `f` for `void at::f<int>(float *)`."""
     bare = re.sub(r"\(anonymous namespace\)::|<?unnamed>::", "", name)
     return re.split(r"::|\s", re.split(r"[<(]", bare)[0].strip())[-1] or name

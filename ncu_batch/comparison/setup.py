@@ -15,6 +15,7 @@ def setup_of(result: Result) -> dict[str, str]:
     found = {
         "command": shlex.join(details.command or ()),
         "scope": details.scope,
+        "engine": details.engine,
         "--deterministic": "on" if details.deterministic else "off",
         **{word: environment.get(key) for key, word in _TOOLS.items()},
         **environment.get("software", {}),
@@ -27,6 +28,8 @@ def setup_changes(a: Result, b: Result) -> dict[str, tuple[str, str]]:
     """Returns both values of each thing that changed. A value is empty where a run has no such thing."""
     one, other = setup_of(a), setup_of(b)
     # A file that only one command names already shows as a change of the command.
-    names = [what for what in one | other if (what in one and what in other) or not what.startswith("hash of")]
+    # Older runs do not name their engine, and only one engine has versions of ncu and nsys.
+    optional = ("hash of", "engine", "ncu", "nsys")
+    names = [what for what in one | other if (what in one and what in other) or not what.startswith(optional)]
     values = {what: (one.get(what, ""), other.get(what, "")) for what in names if one and other}
     return {what: (before, after) for what, (before, after) in values.items() if before != after}

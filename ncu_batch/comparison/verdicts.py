@@ -9,6 +9,7 @@ from ncu_batch.model.formula import Formula
 from ncu_batch.totals.table import Number, Result, Total
 
 TOLERANCE = 0.05
+_NAMED_COUNTS = ("tensor_flops", "tensor_int_ops", "cuda_core_flops")
 Verdict = Literal["identical", "within_tolerance", "incomplete", "different"]  # from best to worst
 
 
@@ -54,7 +55,9 @@ def formula_of(result: Result, metric: str) -> Formula:
 def is_count(result: Result, metric: str) -> bool:
     """True if equal work always gives the same total, and no file has rounded it."""
     formula = formula_of(result, metric)
-    return formula.additive and all(map(is_exact, formula.counters)) and metric not in (result.details.rounded or ())
+    # A saved report has a metric's name, but not its counters.
+    exact = metric in _NAMED_COUNTS or all(map(is_exact, formula.counters))
+    return formula.additive and exact and metric not in (result.details.rounded or ())
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

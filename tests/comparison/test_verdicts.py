@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from compare.made import FLOPS, TIME, launch, result
+from compare.made import DRAM, FLOPS, TIME, launch, result
 
 from ncu_batch.comparison import Member, compare, exit_code
 from ncu_batch.model.formula import DURATION, Formula, Term
@@ -65,9 +65,9 @@ def test_a_metric_that_does_not_add_up_is_compared_by_its_mean():
 
 
 def test_a_metric_that_was_asked_for_must_be_in_all():
-    both = flops(5, formulas=(FLOPS, TIME))
+    both = result([launch("gemm", 5, dram=1)], (FLOPS, DRAM))
     assert judged(both, flops(5)) == ("identical", 0)
-    assert judged(both, flops(5), only=["time"]) == ("incomplete", 3)
+    assert judged(both, flops(5), only=["dram_bytes"]) == ("incomplete", 3)
 
 
 def test_the_text_names_changes_and_marks_lower_bounds():

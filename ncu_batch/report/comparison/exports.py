@@ -7,17 +7,23 @@ from typing import Any
 import pandas as pd
 
 from ncu_batch.comparison import Comparison, Difference, Member
+from ncu_batch.comparison.figures import Change
+from ncu_batch.comparison.gates import Gate, worst_outcome
 from ncu_batch.comparison.pairing import Cause
+from ncu_batch.comparison.rows import Row
 from ncu_batch.comparison.verdicts import amount, worst
+from ncu_batch.report.comparison.tables import columns_of
 from ncu_batch.report.comparison.wording import remarks
 from ncu_batch.report.data import FORMAT, total_json
 
 
-def comparison_json(comparisons: Sequence[Comparison], tolerance: float) -> dict[str, Any]:
+def comparison_json(comparisons: Sequence[Comparison], tolerance: float, by: str | None = None) -> dict[str, Any]:
+    gates = [gate for each in comparisons for gate in each.gates]
     return {
         "format": FORMAT,
         "verdict": worst(each.verdict for each in comparisons),
         "tolerance": tolerance,
+        "gate": worst_outcome(gates) if gates else None,
         "comparisons": [
             {
                 "name": each.name,
@@ -26,8 +32,13 @@ def comparison_json(comparisons: Sequence[Comparison], tolerance: float) -> dict
                 "metrics": {name: asdict(agreement) for name, agreement in each.metrics.items()},
                 "differences": [
                     {"runs": [each.baseline, place], **_difference_json(found)}
+                    | ({"by": by, "rows": list(map(_row_json, each.rows(place, columns_of(by))))} if by else {})
                     for place, found in each.differences.items()
                 ],
+                "figures": {
+                    name: [_change_json(change) for change in each.changes(name)] for name in each.figure_names
+                },
+                "gates": [_gate_json(each, gate) for gate in each.gates],
                 "warnings": list(remarks(each)),
             }
             for each in comparisons
@@ -43,6 +54,9 @@ def member_json(member: Member) -> dict[str, Any]:
         "reason": member.reason or None,
         "launches": result.launches if result else None,
         "totals": {name: total_json(total) for name, total in result.totals.items()} if result else {},
+        # These let a sweep's saved report serve as a baseline.
+        "kernel_seconds": result.kernel_time / 1e9 if result and result.kernel_time else None,
+        "steps": result.details.steps if result else None,
     }
 
 
@@ -53,6 +67,43 @@ def _difference_json(found: Difference) -> dict[str, Any]:
     plain = asdict(found, dict_factory=with_names)
     changes = [{"what": what, "values": values} for what, values in found.changes.items()]
     return {"changes": changes, "parting": plain["divergence"], "metrics": plain["splits"]}
+
+
+def _change_json(change: Change) -> dict[str, Any]:
+    return {
+        "runs": change.runs,
+        "values": [change.before.value, change.after.value],
+        "complete": [change.before.complete, change.after.complete],
+        "unit": change.before.unit or change.after.unit,
+        "per_step": change.per_step,
+        "change": change.relative,
+    }
+
+
+def _gate_json(comparison: Comparison, gate: Gate) -> dict[str, Any]:
+    found = comparison.largest_changes(gate.change) if gate.outcome == "failed" else []
+    largest = [_row_json(row) for rows in found for row in rows]
+    about = {"condition": gate.condition.text, "figure": gate.condition.figure, "outcome": gate.outcome}
+    return about | _change_json(gate.change) | {"largest": largest}
+
+
+def _row_json(row: Row) -> dict[str, Any]:
+    cells = dict(row.labels)
+    for name, (before, after) in row.values.items():
+        cells |= {f"{name} before": before, f"{name} after": after, f"{name} difference": row.difference(name)}
+    return cells
+
+
+def view_rows(comparisons: Sequence[Comparison], by: str) -> pd.DataFrame:
+    """Returns every row of a view for each run but the baseline, the largest change first."""
+    rows = [
+        {"name": each.name, "run": each.members[place].label} | _row_json(row)
+        for each in comparisons
+        for place in each.differences
+        for row in each.rows(place, columns_of(by))
+    ]
+    columns = dict.fromkeys(["name", "run", *columns_of(by), *(key for row in rows for key in row)])
+    return pd.DataFrame(rows, columns=list(columns), dtype=object)
 
 
 def comparison_rows(comparisons: Sequence[Comparison]) -> pd.DataFrame:

@@ -2,49 +2,48 @@
 
 from collections.abc import Iterator, Sequence
 
-import pandas as pd
-
 from ncu_batch.comparison import Comparison
-from ncu_batch.comparison.verdicts import worst
 from ncu_batch.model.words import counted, printable
-from ncu_batch.report.comparison import wording
+from ncu_batch.report.comparison import slower, tables, wording
 from ncu_batch.report.comparison.wording import letter, verdict_words
-from ncu_batch.report.table import aligned
+from ncu_batch.report.table import aligned, fitted
+from ncu_batch.report.text import WIDTH
 
 _EXAMPLES = 3
 
 
-def comparison_text(comparisons: Sequence[Comparison], tolerance: float) -> str:
+def comparison_text(
+    comparisons: Sequence[Comparison],
+    tolerance: float,
+    by: str | None = None,
+    top: int = tables.TOP,
+    width: int = WIDTH,
+) -> str:
     """Returns the whole text. Among several models, one with nothing to explain gets only a row."""
-    verdict = f"Verdict: {verdict_words(worst(each.verdict for each in comparisons))}"
     if len(comparisons) == 1:
-        sections = list(_sections(comparisons[0], tolerance))
+        sections = list(_sections(comparisons[0], tolerance, by, top, width))
     else:
-        sections = [_overview(comparisons)]
-        for each in filter(_needs_explaining, comparisons):
-            sections += [[f"== {each.name}"], *_sections(each, tolerance)]
-        verdict += f" ({', '.join(wording.tally(comparisons))})"
-    return "\n\n".join("\n".join(map(printable, lines)) for lines in [*sections, [verdict]] if lines) + "\n"
+        sections = [aligned(tables.overview(comparisons))]
+        for each in comparisons:
+            if by or slower.needs_explaining(each):
+                sections += [[f"== {each.name}"], *_sections(each, tolerance, by, top, width)]
+    sections.append(slower.conclusion(comparisons))
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines) + "\n"
 
 
-def _needs_explaining(comparison: Comparison) -> bool:
-    changed = any(found.divergence or found.changes for found in comparison.differences.values())
-    return changed or comparison.verdict in ("different", "incomplete") or any(wording.remarks(comparison))
+def _sections(comparison: Comparison, tolerance: float, by: str | None, top: int, width: int) -> Iterator[list[str]]:
+    yield from explanation(comparison, tolerance)
+    for place in comparison.differences if by else ():
+        heading, table = tables.by_view(comparison, place, str(by), top)
+        yield [heading, *(fitted(table, width)[0] if len(table) else ())]
+    for _, sentence, change in slower.highlights(comparison):
+        causes = tables.largest(comparison, change) if change else ()
+        yield [sentence, *(f"  {line}" for table in causes for line in fitted(table, width - 2)[0])]
+    yield [f"Warning: {remark}" for remark in wording.remarks(comparison)]
 
 
-def _overview(comparisons: Sequence[Comparison]) -> list[str]:
-    rows = [
-        {"model": each.name, "runs": len(each.members)}
-        | {
-            name: verdict_words(found.verdict) + (f", {wording.percent(found.spread)}" if found.spread else "")
-            for name, found in each.metrics.items()
-        }
-        for each in comparisons
-    ]
-    return aligned(pd.DataFrame(rows, dtype=object))
-
-
-def _sections(comparison: Comparison, tolerance: float) -> Iterator[list[str]]:
+def explanation(comparison: Comparison, tolerance: float) -> Iterator[list[str]]:
+    """Yields the paragraphs on the runs, each metric's verdict, and the causes of each difference."""
     members = comparison.members
     width = max(len(member.label) for member in members)
     yield [
@@ -63,7 +62,6 @@ def _sections(comparison: Comparison, tolerance: float) -> Iterator[list[str]]:
     for place in comparison.differences:
         if lines := list(_difference(comparison, place)):
             yield [f"{letter(place)} against {letter(comparison.baseline)}", *(f"  {line}" for line in lines)]
-    yield [f"Warning: {remark}" for remark in wording.remarks(comparison)]
 
 
 def _difference(comparison: Comparison, place: int) -> Iterator[str]:

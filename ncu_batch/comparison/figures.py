@@ -1,0 +1,102 @@
+"""The figures of a run that can rise or fall: its totals, and also time, launches and utilisation."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from fractions import Fraction
+
+from ncu_batch.comparison.saved import SavedReport
+from ncu_batch.comparison.verdicts import Member, amount
+from ncu_batch.efficiency import utilisation
+from ncu_batch.model.formula import DURATION, Formula, Term
+from ncu_batch.totals.breakdown import ANALYTIC, analytic_total
+from ncu_batch.totals.table import Number, Result, Total, total
+
+TIME = "time"
+# These come from a stretch that ran at its own speed. They are rates, so they do not grow with the window.
+UTILISATION = {"step_seconds": "s", "idle": "fraction", "hfu": "fraction", "mfu": "fraction"}
+BESIDES_METRICS = (TIME, "launches", ANALYTIC, *UTILISATION)
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: Number | None  # None if it is unknown
+    unit: str = ""
+    complete: bool = False  # if not, `value` is a lower bound
+    steps: int | None = None  # that `value` is the sum over, if they are known
+
+
+@dataclass(frozen=True)
+class Change:
+    """One figure in two runs."""
+
+    name: str
+    runs: tuple[int, int]  # their indices in the comparison
+    before: Figure
+    after: Figure
+
+    @property
+    def per_step(self) -> bool:
+        """True if the windows have different numbers of steps, so that only one step can be compared."""
+        return bool(self.before.steps and self.after.steps and self.before.steps != self.after.steps)
+
+    @property
+    def values(self) -> tuple[Fraction | None, ...]:
+        """Both values. They are fractions, since floats would lose the last digits of a count."""
+        return tuple(
+            None if each.value is None else Fraction(each.value) / (each.steps if each.steps and self.per_step else 1)
+            for each in (self.before, self.after)
+        )
+
+    @property
+    def relative(self) -> float | None:
+        """The change as a fraction of the first value. None if a value is incomplete, or it rose from zero."""
+        before, after = self.values
+        if before is None or after is None or not (self.before.complete and self.after.complete):
+            return None
+        return float((after - before) / abs(before)) if before else None if after else 0.0
+
+
+def with_time(result: Result) -> Result:
+    """Returns the result with the metric `time`, if its launches have durations."""
+    if isinstance(result, SavedReport):
+        return result.with_time()
+    if result.formula(TIME) or not (result.table.durations > 0).any():
+        return result
+    table = replace(result.table, values={**result.table.values, DURATION: result.table.durations})
+    return replace(result, table=table, formulas=(*result.formulas, Formula(TIME, "ns", (Term(DURATION),))))
+
+
+def _time(result: Result) -> dict[str, Total]:
+    timed = with_time(result)
+    if isinstance(timed, SavedReport):
+        return timed.totals
+    return {TIME: total(timed.table, formula)} if (formula := timed.formula(TIME)) else {}
+
+
+def typical(figures: Sequence[Figure], repeats: Sequence[int]) -> int:
+    """Returns the repeat that has the median value, or else the first one that is incomplete."""
+    if incomplete := [place for place in repeats if not figures[place].complete]:
+        return incomplete[0]
+    return sorted(repeats, key=lambda place: figures[place].value or 0)[(len(repeats) - 1) // 2]
+
+
+def figures_of(run: Member) -> dict[str, Figure]:
+    """Returns the figures that a run has. A failed run has none, since its totals are not to be trusted."""
+    if not (run.result and run.trusted):
+        return {}
+    result, steps = run.result, run.result.details.steps
+    found = {}
+    for name, each in (result.totals | _time(result)).items():
+        if each.value is not None:
+            found[name] = Figure(each.value, each.unit, each.complete, steps)
+        else:  # a mean over some of the launches is no bound on anything
+            found[name] = Figure(amount(each) if each.complete else None, each.unit, each.complete)
+    if isinstance(result, SavedReport):
+        analytic, rates = result.analytic, result.efficiency
+    else:
+        analytic, rates = analytic_total(result), asdict(utilisation(result))
+    found["launches"] = Figure(result.launches, "", not result.table.cut_off and bool(result.table.counts.all()), steps)
+    # After drift, a run has labels only as far as its launches match the listing's.
+    found[ANALYTIC] = Figure(analytic, "flop", not (result.table.lacks_rows or result.details.drift), steps)
+    found |= {name: Figure(rates.get(name), unit, True) for name, unit in UTILISATION.items()}
+    return {name: each for name, each in found.items() if each.value is not None}

@@ -1,0 +1,64 @@
+"""The conditions of `--fail-if`, such as `time>+5%`, and whether a change meets one."""
+
+import operator
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal, get_args
+
+from ncu_batch.comparison.figures import Change
+from ncu_batch.model.errors import BadInput
+
+Outcome = Literal["passed", "unknown", "failed"]  # from best to worst
+_OPERATORS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+_FORM = re.compile(r"([\w.]+)([<>]=?)([+-]?)(\d{1,9}(?:\.\d*)?|\.\d+)%")
+
+
+@dataclass(frozen=True)
+class Condition:
+    text: str
+    figure: str
+    operator: str
+    limit: Fraction  # the change, as a fraction of the baseline
+
+
+@dataclass(frozen=True)
+class Gate:
+    """One condition, checked for one run against the baseline."""
+
+    condition: Condition
+    change: Change
+    outcome: Outcome
+
+
+def parse_condition(text: str) -> Condition:
+    bare = "".join(text.split())
+    if not (match := _FORM.fullmatch(bare)):
+        quote = "" if re.search("[<>]", text) else " Without quotes, the shell takes > and < for itself."
+        raise BadInput(f"{text!r} is not a condition. Write it as 'time>+5%' or 'hfu<-5%'.{quote}")
+    figure, comparison, sign, size = match.groups()
+    limit = Fraction(sign + size) / 100
+    # `hfu<5%` reads as a level, but would be taken for "rose by less than 5%".
+    if comparison.startswith("<") and limit and not sign:
+        raise BadInput(
+            f"{text!r} needs a sign, since it is a change. For a fall, write '{figure}{comparison}-{size}%'."
+        )
+    return Condition(bare, figure, comparison, limit)
+
+
+def check(condition: Condition, change: Change, repeated: bool = False) -> Gate:
+    """Checks a change, which is one of medians if `repeated`. It never passes on an incomplete or unknown figure."""
+    before, after = change.values
+    if before is None or after is None:
+        return Gate(condition, change, "unknown")
+    met = _OPERATORS[condition.operator](after - before, condition.limit * abs(before))
+    if change.before.complete and change.after.complete:
+        return Gate(condition, change, "failed" if met else "passed")
+    # A lower bound can still prove a failure, if its true value can only add to the change.
+    other_side = change.before if condition.operator.startswith(">") else change.after
+    return Gate(condition, change, "failed" if met and other_side.complete and not repeated else "unknown")
+
+
+def worst_outcome(gates: Iterable[Gate]) -> Outcome:
+    return max((gate.outcome for gate in gates), key=get_args(Outcome).index, default="unknown")

@@ -1,0 +1,105 @@
+"""The sentences on whether it got slower: changes of figures, gates, and the last lines."""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+from ncu_batch.comparison import Comparison
+from ncu_batch.comparison.figures import TIME, UTILISATION, Change, Figure
+from ncu_batch.comparison.gates import Gate, worst_outcome
+from ncu_batch.comparison.rows import has_rows
+from ncu_batch.comparison.saved import SavedReport
+from ncu_batch.comparison.verdicts import worst
+from ncu_batch.model.words import number, scaled
+from ncu_batch.report.comparison.wording import letter, percent, remarks, tally, verdict_words
+from ncu_batch.totals.table import Number
+
+
+def readable(value: Number | Fraction | None, unit: str, signed: bool = False) -> str:
+    """Formats a rounded value, such as `+1.2 ms`."""
+    if not value:
+        return "?" if value is None else "0"
+    sign, size = "-" if value < 0 else "+" if signed else "", abs(float(value))
+    if unit == "fraction":
+        return sign + percent(size)
+    return sign + (scaled(size * 1e9, "ns") if unit == "s" else scaled(size, unit) if unit else number(size))
+
+
+def relative(before: Number | Fraction | None, after: Number | Fraction | None) -> str:
+    """Formats a change as a percentage of the first value."""
+    if before is None or after is None:
+        return "?"
+    if before == after:
+        return "0%"
+    return readable(float(after - before) / abs(float(before)), "fraction", signed=True) if before else "new"
+
+
+def figure(found: Figure | None) -> str:
+    if not found or found.value is None:
+        return "?"
+    return ("" if found.complete else ">= ") + readable(found.value, found.unit)
+
+
+def change_amount(change: Change) -> str:
+    if not (change.before.complete and change.after.complete):
+        return "?"
+    return relative(*change.values) + (" a step" if change.per_step else "")
+
+
+def highlights(comparison: Comparison) -> Iterator[tuple[str, str, Change | None]]:
+    """Yields each gate and each large change of time: its state, its sentence, and the change if it needs a cause."""
+    for gate in comparison.gates:
+        text = f"--fail-if {gate.condition.text}: {gate.outcome}. {_gate_reason(comparison, gate)}"
+        yield gate.outcome, text, gate.change if gate.outcome == "failed" else None
+    for change in comparison.large_changes:
+        state = "slower" if (change.relative or 0) > 0 else "faster"
+        what = "time in kernels" if change.name == TIME else "step time"
+        outside = "" if change.name in comparison.metrics else " This is not part of the verdict."
+        yield state, f"{letter(change.runs[1])} is {state}: {what} {_change(comparison, change)}.{outside}", change
+
+
+def _change(comparison: Comparison, change: Change) -> str:
+    values = (
+        f"{'' if each.complete else 'at least '}{readable(value, each.unit)} in {letter(place)}"
+        for each, value, place in zip((change.before, change.after), change.values, change.runs, strict=True)
+    )
+    amount = relative(*change.values) + (" a step" if change.per_step else "")
+    medians = ", the medians of the repeats" if len(comparison.sides) < len(comparison.members) else ""
+    return f"{amount} (from {' to '.join(values)}{medians})"
+
+
+def _gate_reason(comparison: Comparison, gate: Gate) -> str:
+    change, name = gate.change, gate.change.name
+    if gate.outcome != "unknown":
+        results = [comparison.members[place].result for place in change.runs]
+        rowless = (
+            any(isinstance(each, SavedReport) and not has_rows(each, ["module"]) for each in results)
+            and name not in UTILISATION
+        )
+        hint = " To see which modules changed, save the report with --json --by module."
+        return f"{name} {_change(comparison, change)}.{hint if rowless and gate.outcome == 'failed' else ''}"
+    place, found = (change.runs[1], change.after) if change.before.complete else (change.runs[0], change.before)
+    run = comparison.members[place]
+    if not run.trusted:
+        return f"{letter(place)} has no result to trust."
+    if found.value is not None:
+        return f"{name} is only a lower bound in {letter(place)}."
+    fix = " It needs complete totals, and a run with --timed-steps." if name in UTILISATION else ""
+    fix = fix or (" Save the report again with this version." if isinstance(run.result, SavedReport) else "")
+    return f"{letter(place)} has no {name}.{fix}"
+
+
+def conclusion(comparisons: Sequence[Comparison]) -> list[str]:
+    """Returns the last lines: the verdict, and the outcome of the gates if there are any."""
+    counts = f" ({', '.join(tally(comparisons))})" if len(comparisons) > 1 else ""
+    lines = [f"Verdict: {verdict_words(worst(each.verdict for each in comparisons))}{counts}"]
+    if gates := [gate for each in comparisons for gate in each.gates]:
+        outcome = worst_outcome(gates)
+        lines.append(f"Gate: {'unknown, so not passed' if outcome == 'unknown' else outcome}")
+    return lines
+
+
+def needs_explaining(comparison: Comparison) -> bool:
+    if comparison.large_changes or (comparison.gates and comparison.outcome != "passed"):
+        return True
+    changed = any(found.divergence or found.changes for found in comparison.differences.values())
+    return changed or comparison.verdict in ("different", "incomplete") or any(remarks(comparison))
