@@ -64,15 +64,15 @@ def time_compare(result: Result) -> None:
         "shuffled, other values": taken(made_up(len(rows), seed=1), np.random.default_rng(0).permutation(rows)),
     }
     for what, other in others.items():
-        start = time.perf_counter()
+        start = time.process_time()
         difference(result, other, list(result.totals))
-        print(f"compare, {what}: {time.perf_counter() - start:.2f} s")
+        print(f"compare, {what}: {time.process_time() - start:.2f} s of CPU")
 
 
 def time_page(result: Result) -> None:
-    start = time.perf_counter()
+    start = time.process_time()
     text = run_page(result)
-    print(f"write the page: {time.perf_counter() - start:.2f} s, {len(text) / 1e6:.1f} MB")
+    print(f"write the page: {time.process_time() - start:.2f} s of CPU, {len(text) / 1e6:.1f} MB")
     with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
         (file := Path(scratch, "page.html")).write_text(text)
         times: dict[str, list[float]] = {"open": [], "sort": [], "filter": []}

@@ -11,10 +11,10 @@ from ncu_batch.report.table import plain
 from ncu_batch.totals.table import Number
 
 Block = dict[str, Any]
-Tone = Literal["good", "warn", "bad", "plain"]
+Tone = Literal["good", "warn", "bad", "plain", "advice"]
 _TONES: dict[str, Tone] = {
-    **dict.fromkeys(("complete", "identical", "within tolerance"), "good"),
-    **dict.fromkeys(("failed", "different"), "bad"),
+    **dict.fromkeys(("complete", "identical", "within tolerance", "passed", "gate passed", "faster"), "good"),
+    **dict.fromkeys(("failed", "gate failed", "different"), "bad"),
 }
 
 
@@ -39,13 +39,17 @@ def section(title: str, *blocks: Block | None, hint: str = "") -> Block | None:
     return {"title": title, "hint": hint, "blocks": kept} if kept else None
 
 
+def warnings(items: Iterable[Block], complete: bool) -> Block | None:
+    return section("Warnings" if complete else "Missing, and why", notices(items))
+
+
 def notice(level: Tone, title: str, text: str = "", code: Sequence[str] = ()) -> Block:
     lines = "\n".join(map(printable, text.splitlines()))
     return {"tone": level, "title": printable(title), "text": lines, "code": [printable(line) for line in code]}
 
 
 def notices(items: Iterable[Block]) -> Block | None:
-    worst_first = sorted(items, key=lambda item: ("bad", "warn", "plain", "good").index(item["tone"]))
+    worst_first = sorted(items, key=lambda item: ("bad", "warn", "advice", "plain", "good").index(item["tone"]))
     return {"type": "notices", "items": worst_first} if worst_first else None
 
 
@@ -58,13 +62,13 @@ def facts(items: Mapping[str, str]) -> Block | None:
 
 
 def table(*columns: Block | None, **options: Any) -> Block | None:
-    """Returns a table. Options: `rows` at first, `sort` (a column's title), a tree's `depths`, `links` to views."""
+    """Returns a table. Options: `rows` at first, `sort` (a column's title), a tree's `depths`, `links` (addresses)."""
     kept = [column for column in columns if column]
     return {"type": "table", "columns": kept, **options} if kept and kept[0]["values"] else None
 
 
 def texts(title: str, values: Iterable[Any], kind: str = "text") -> Block | None:
-    """Returns a column of the kind text, kernel or badge, with each text stored once. None if all are empty."""
+    """Returns a column of the kind text, path, kernel or badge, with each text stored once. None if all are empty."""
     places, found = pd.factorize(values if isinstance(values, pd.Series) else pd.Series(list(values), dtype=object))
     words = [printable(str(plain(each))) for each in found]
     if not any(words):
@@ -81,7 +85,8 @@ def numbers(title: str, values: Iterable[Any], unit: str | None = None, **option
     """Returns a column of numbers. With a unit they are shown rounded, and in full in a tooltip.
 
     Options: `bounds`, whether each is a lower bound; `units`, one a row; `absent`, what None reads as (default: `?`);
-    `ordinal`, for no separators; `bar`; and `dots`, for each row the shares by which runs lie above the smallest.
+    `ordinal`, for no separators; `signed`, for a leading +; `bar`; `main`, to come first on a phone, as a bar does;
+    and `dots`, for each row the shares by which runs lie above the smallest.
     """
     return {"title": title, "kind": "number", "unit": unit, "values": [exact(value) for value in values], **options}
 

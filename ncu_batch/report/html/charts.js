@@ -61,14 +61,18 @@ function logAxis(values, from, to) {
   return { at, ticks, least: 10 ** low, most: 10 ** high };
 }
 
-function roofline({ points, bandwidth, memory, labelled }, width, caption) {
+function roofline({ points, peaks, bandwidth, memory, labelled }, width, caption) {
   const [height, left, top] = [width < 500 ? 300 : 380, 44, 26];
   const [right, bottom] = [width - 14, height - 40];
-  const peak = Math.max(...points.map((point) => point.y));
-  const x = logAxis([peak / bandwidth, ...points.map((point) => point.x)], left, right);
-  const y = logAxis(points.map((point) => point.y), bottom, top);
-  const start = Math.max(x.least, y.least / bandwidth);
-  const roof = [[start, start * bandwidth], [peak / bandwidth, peak], [x.most, peak]];
+  const rates = peaks.map(([, rate]) => rate);
+  const ridges = bandwidth ? rates.map((rate) => rate / bandwidth) : [];
+  const x = logAxis([...ridges, ...points.map((point) => point.x)], left, right);
+  const y = logAxis([...rates, ...points.map((point) => point.y)], bottom, top);
+  // Each roof rises with the card's bandwidth until it meets one type's peak. Either part may be unknown.
+  const start = bandwidth ? Math.max(x.least, y.least / bandwidth) : x.least;
+  const end = Math.min(x.most, (rates.length ? Math.max(...rates) : y.most) / bandwidth);
+  const roofs = rates.map((rate) => [[bandwidth ? rate / bandwidth : x.least, rate], [x.most, rate]]);
+  if (bandwidth && start < end) roofs.push([[start, start * bandwidth], [end, end * bandwidth]]);
   const text = (words, across, down, anchor, kind) =>
     svg("text", { x: across, y: down, "text-anchor": anchor, class: kind }, words);
   const radius = (point) => 3.5 + 9 * Math.sqrt(point.time / points[0].time);
@@ -82,7 +86,7 @@ function roofline({ points, bandwidth, memory, labelled }, width, caption) {
 
   // A label goes to the first side on which it covers nothing; if there is none, pointing tells the name.
   const taken = points.map((point) => [x.at(point.x) - 4, x.at(point.x) + 4, y.at(point.y)]);
-  taken.push([x.at(peak / bandwidth), right, y.at(peak)]);
+  taken.push(...rates.map((rate) => [right - 140, right, y.at(rate) - 6]));
   const labels = (labelled ? points : []).map((point) => {
     const [across, length, gap] = [x.at(point.x), point.label.length * 6.4, radius(point) + 4];
     const [over, under] = [[across - length / 2, -gap - 6], [across - length / 2, gap + 6]];
@@ -92,7 +96,7 @@ function roofline({ points, bandwidth, memory, labelled }, width, caption) {
       const covers = ([a, b, level]) => a < from + length && b > from && Math.abs(level - down) < 12;
       if (from < left || from + length > right || taken.some(covers)) continue;
       taken.push([from, from + length, down]);
-      return text(point.label, from + length / 2, down + 4, "middle", "name");
+      return text(point.label, from + length / 2, down + 4, "middle", "label");
     }
     return null;
   });
@@ -106,8 +110,9 @@ function roofline({ points, bandwidth, memory, labelled }, width, caption) {
     y.ticks.map((tick) => text(scaled(tick, "", true), left - 6, y.at(tick) + 4, "end")),
     text(`FLOP a byte of ${memory} traffic`, (left + right) / 2, height - 4, "middle"),
     text("FLOP/s", 0, 11, "start"),
-    svg("polyline", { points: roof.map(([a, b]) => `${x.at(a)},${y.at(b)}`).join(" ") }),
-    text(`best here: ${scaled(bandwidth, "byte", true)}/s, ${scaled(peak, "flop", true)}/s`, right, 11, "end"),
+    roofs.map((roof) => svg("polyline", { points: roof.map(([a, b]) => `${x.at(a)},${y.at(b)}`).join(" ") })),
+    peaks.map(([types, rate]) => text(`${types}: ${scaled(rate, "flop/s", true)}`, right, y.at(rate) - 4, "end", "roof")),
+    bandwidth && text(`${memory}: ${scaled(bandwidth, "byte/s", true)}`, right, 11, "end", "roof"),
     circles,
     labels,
   );

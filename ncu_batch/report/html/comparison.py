@@ -3,16 +3,22 @@
 from collections.abc import Iterator, Sequence
 
 from ncu_batch.comparison import Comparison, Member
+from ncu_batch.comparison.figures import Change
+from ncu_batch.comparison.gates import worst_outcome
+from ncu_batch.comparison.rows import has_rows
+from ncu_batch.comparison.setup import setup_of
 from ncu_batch.comparison.verdicts import Agreement, amount, worst
-from ncu_batch.model.words import counted
-from ncu_batch.report.comparison import wording
+from ncu_batch.efficiency.work import TENSOR_FLOPS
+from ncu_batch.model.words import counted, printable, shorten
+from ncu_batch.report.comparison import slower, wording
 from ncu_batch.report.comparison.wording import letter, verdict_words
 from ncu_batch.report.html import blocks
 from ncu_batch.report.html.blocks import Block, notice, notices, numbers, section, table, texts
 from ncu_batch.report.html.document import document
-from ncu_batch.report.tensor_cores import TENSOR_FLOPS
+from ncu_batch.report.html.tables import labels
 
 _MOST_CARDS = 6  # runs whose totals a card lists
+_UNITS = {"s": ("ns", 1e9), "fraction": ("%", 100), "": (None, 1)}  # the unit that the page draws, and its factor
 
 
 def comparison_page(sources: Sequence[str], comparisons: Sequence[Comparison], tolerance: float) -> str:
@@ -27,11 +33,12 @@ def comparison_page(sources: Sequence[str], comparisons: Sequence[Comparison], t
         if (remarks := list(wording.remarks(each)))
     ]
     sections = [
-        section("Missing, and why", notices(lacking)),
+        blocks.warnings(lacking, complete=all(each.verdict != "incomplete" for each in comparisons)),
+        section("Time and gates", notices(item for each in comparisons for item in _highlights(each, each.name))),
         section("Models", spread_table(rows, links), hint="A model's name leads to the causes of its differences."),
     ]
     facts = [counted(len(comparisons), "model"), *wording.tally(comparisons)]
-    overview = blocks.view("Comparison", title, verdict_words(worst(c.verdict for c in comparisons)), facts, sections)
+    overview = blocks.view("Comparison", title, _state(comparisons), facts, sections)
     return document([overview, *(_view(each.name, each, tolerance) for each in comparisons)])
 
 
@@ -52,7 +59,7 @@ def spread_table(
         texts("verdict", [verdict_words(agreement.verdict) for agreement in found], "badge"),
         numbers("smallest", [min(values, default=None) for values in whole], units=units),
         numbers("largest", [max(values, default=None) for values in whole], units=units),
-        numbers("spread", [each.spread and each.spread * 100 for each in found], "%", absent="", dots=above),
+        numbers("spread", [each.spread and each.spread * 100 for each in found], "%", absent="", dots=above, main=True),
         texts("complete runs", [f"{len(values)} of {len(row[2])}" for values, row in zip(whole, rows, strict=True)]),
         links=links and [links[name] for name, *_ in rows],
         rows=30,
@@ -73,16 +80,49 @@ def totals_column(metric: str, runs: Sequence[Member], **options: bool) -> Block
 
 def _view(title: str, comparison: Comparison, tolerance: float) -> Block:
     members = comparison.members
+    complete = all(member.state == "complete" for member in members)
     labelled = [(f"{letter(place)}: {member.label}", member) for place, member in enumerate(members)]
     sections = [
-        section("Missing, and why", notices(notice("warn", "", remark) for remark in wording.remarks(comparison))),
+        blocks.warnings((notice("warn", "", text) for text in wording.remarks(comparison)), complete),
+        section("Runs", blocks.cards([_run_card(comparison, place) for place in range(len(members))])),
+        section("Time and gates", notices(_highlights(comparison))),
+        section("Figures", _figures(comparison)),
         section("Verdicts", blocks.cards(list(_cards(comparison, tolerance)))),
         *(_difference(comparison, place) for place in comparison.differences),
-        section("Runs", _runs(comparison, [label for label, _ in labelled])),
+        *(_changes(comparison, place, by) for place in comparison.differences for by in ("module", "kernel")),
         flops_by_type(labelled),
     ]
     facts = [comparison.name * (comparison.name != title), counted(len(members), "run")]
-    return blocks.view("Comparison", title, verdict_words(comparison.verdict), facts, sections)
+    return blocks.view("Comparison", title, _state([comparison]), facts, sections)
+
+
+def _state(comparisons: Sequence[Comparison]) -> str:
+    gates = [gate for each in comparisons for gate in each.gates]
+    return f"gate {worst_outcome(gates)}" if gates else verdict_words(worst(each.verdict for each in comparisons))
+
+
+def _run_card(comparison: Comparison, place: int) -> Block:
+    run = comparison.members[place]
+    setup = setup_of(run.result) if run.result else {}
+    lines = [printable(text) for text in (setup.get("command"), setup.get("GPU"), run.state) if text]
+    role = "baseline" if place == comparison.baseline else "compared with " + letter(comparison.baseline)
+    return {"label": role, "value": f"{letter(place)}: {printable(run.label)}", "lines": lines, "wide": True}
+
+
+def _highlights(comparison: Comparison, model: str = "") -> Iterator[Block]:
+    for state, sentence, change in slower.highlights(comparison):
+        yield notice(
+            blocks.tone(state),
+            f"{model}: {sentence}" if model else sentence,
+            code=list(_largest(comparison, change)) if change else (),
+        )
+
+
+def _largest(comparison: Comparison, change: Change) -> Iterator[str]:
+    for row in (row for rows in comparison.largest_changes(change) for row in rows):
+        [label] = row.labels.values()
+        size = slower.readable(row.difference(change.name), change.before.unit, signed=True)
+        yield f"{size}  {shorten(str(label), 100)}"
 
 
 def _cards(comparison: Comparison, tolerance: float) -> Iterator[Block]:
@@ -94,13 +134,50 @@ def _cards(comparison: Comparison, tolerance: float) -> Iterator[Block]:
         yield {"label": name, "value": word, "tone": blocks.tone(word), "lines": lines}
 
 
-def _runs(comparison: Comparison, labels: list[str]) -> Block | None:
-    members = comparison.members
-    return table(
-        texts("run", labels),
-        texts("state", [member.state for member in members], "badge"),
-        *(totals_column(name, members) for name in comparison.metrics),
-        numbers("launches", [member.result.launches if member.result else None for member in members]),
+def _figures(comparison: Comparison) -> Block | None:
+    """Returns a table with a row for each figure: the totals, time, analytic FLOPs and utilisation."""
+    names, places = comparison.figure_names, range(len(comparison.members))
+    units = [max(comparison.figure(place, name).unit for place in places) for name in names]
+    drawn = [_UNITS.get(unit, (unit, 1)) for unit in units]
+    columns = []
+    for place in places:
+        found = [comparison.figure(place, name) for name in names]
+        values = [each.value and each.value * factor for each, (_, factor) in zip(found, drawn, strict=True)]
+        bounds = [not each.complete for each in found]
+        columns.append(numbers(letter(place), values, units=[unit for unit, _ in drawn], bounds=bounds))
+    for changes in zip(*map(comparison.changes, names), strict=True):
+        title = "change" if len(comparison.sides) == 2 else f"change in {letter(changes[0].runs[1])}"
+        title += ", a step" if any(each.per_step for each in changes) else ""
+        columns.append(
+            numbers(title, [each.relative and each.relative * 100 for each in changes], "%", signed=True, main=True)
+        )
+    return table(texts("figure", names), *columns)
+
+
+def _changes(comparison: Comparison, place: int, by: str) -> Block | None:
+    """Returns the rows of a view that changed. A module's row leaves out its children."""
+    runs, units = (comparison.baseline, place), comparison.row_figures
+    if not all((result := comparison.members[at].result) and has_rows(result, [by]) for at in runs):
+        return None
+    rows = [row for row in comparison.rows(place, [by]) if any(map(row.difference, units))]
+    first = next(iter(units))
+
+    def change(name: str) -> Block:
+        values = [row.difference(name) for row in rows]
+        return numbers(f"{name} change", values, units[name] or None, signed=True, bar=name == first)
+
+    block = table(
+        labels(by, [row.labels[by] for row in rows]),
+        change(first),
+        *(
+            numbers(f"{first} {letter(at)}", [row.values[first][side] for row in rows], units[first] or None)
+            for side, at in enumerate(runs)
+        ),
+        *(change(name) for name in units if name != first and any(row.difference(name) for row in rows)),
+        rows=10,
+    )
+    return section(
+        f"{letter(place)} by {by}", block, hint=f"What changed from {letter(runs[0])}, the largest change first."
     )
 
 

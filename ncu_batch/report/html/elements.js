@@ -18,7 +18,7 @@ const share = (part, whole) => `${whole ? (100 * part) / whole : 0}%`;
 
 const AT_LEAST = "\u2265\u2009";
 const PREFIXES = ["", "k", "M", "G", "T", "P", "E"];
-const SYMBOLS = { flop: "FLOP", byte: "B" };
+const SYMBOLS = { flop: "FLOP", byte: "B", "flop/s": "FLOP/s", "byte/s": "B/s" };
 const TIMES = [[1e9, "s"], [1e6, "ms"], [1e3, "\u00b5s"], [1, "ns"]];
 const inFull = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
 const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });

@@ -1,4 +1,4 @@
-// The page: one view at a time, chosen by the address's fragment, and drawn when it is first shown.
+// The page: one view at a time, drawn when it is first shown. The address is #VIEW, or #VIEW/MODULE for one module.
 
 const NOTICES_AT_FIRST = 6;
 
@@ -26,10 +26,10 @@ function drawCoverage(counts) {
 }
 
 function drawCards({ items }) {
-  const draw = ({ label, value, bound, tone, lines, coverage }) =>
+  const draw = ({ label, value, bound, tone, lines, coverage, wide }) =>
     el(
       "div",
-      { class: "panel padded card" },
+      { class: `panel padded card ${wide ? "wide" : ""}` },
       el("div", { class: "label" }, label),
       el("div", { class: `value ${tone ?? (bound ? "bound" : "")}` }, (bound ? AT_LEAST : "") + value),
       lines.map((line) => el("div", { class: "quiet" }, line)),
@@ -53,7 +53,23 @@ const DRAW = {
   roofline: drawRoofline,
 };
 
-function drawView({ kind, title, state, facts, sections }, home) {
+// One module's part of a run: its kernels and its launches, with those of the modules below it.
+function moduleView({ state, title, modules, sections }, place) {
+  const path = modules.paths[place];
+  const rowsWhere = (values, test) => [...values.keys()].filter((row) => test(values[row]));
+  const kernels = { ...modules.kernels, only: rowsWhere(modules.owners, (owner) => owner === place) };
+  const launches = sections.find((section) => section.title === "Launches");
+  const labels = launches.blocks[0].columns.find((column) => column.title === "module") ?? { texts: [], values: [] };
+  const inside = labels.texts.map((text) => (text || modules.unlabelled) === path || text.startsWith(`${path}.`));
+  const only = rowsWhere(labels.values, (label) => inside[label] ?? path === modules.unlabelled);
+  const parts = [
+    { title: "Kernels", hint: "Of this module and the modules below it.", blocks: [kernels] },
+    { ...launches, blocks: [{ ...launches.blocks[0], only }] },
+  ];
+  return { kind: "Module", title: path, state, facts: [title], sections: parts };
+}
+
+function drawView({ kind, title, state, facts, sections }, back) {
   const drawn = sections.map((section) =>
     el(
       "section",
@@ -64,7 +80,7 @@ function drawView({ kind, title, state, facts, sections }, home) {
   );
   const jumps = sections.map((section, at) => el("button", { onclick: () => drawn[at].scrollIntoView() }, section.title));
   return [
-    el("nav", {}, el("div", {}, el("b", {}, "ncu-batch"), home && el("a", { href: "#0" }, "\u2190 Overview"), jumps)),
+    el("nav", {}, el("div", {}, el("b", {}, "ncu-batch"), back && el("a", { href: back.href }, `\u2190 ${back.text}`), jumps)),
     el(
       "main",
       {},
@@ -77,15 +93,26 @@ function drawView({ kind, title, state, facts, sections }, home) {
 }
 
 const views = JSON.parse(document.getElementById("data").textContent);
-const drawnViews = new Map();
+const visited = new Map(); // by address: the view's elements, and how far it was scrolled
 const root = document.body.appendChild(el("div"));
+let current;
 
 function show() {
-  const place = Number(location.hash.slice(1)) in views ? Number(location.hash.slice(1)) : 0;
-  if (!drawnViews.has(place)) drawnViews.set(place, drawView(views[place], place > 0));
-  root.replaceChildren(...drawnViews.get(place));
-  scrollTo(0, 0);
+  if (current) current.scrolled = scrollY;
+  const [first, second] = location.hash.slice(1).split("/").map(Number);
+  const place = first in views ? first : 0;
+  const module = second in (views[place].modules?.paths ?? []) ? second : null;
+  const address = `${place}/${module}`;
+  if (!visited.has(address)) {
+    const back = module !== null ? { href: `#${place}`, text: "Run" } : place > 0 && { href: "#0", text: "Overview" };
+    const view = module !== null ? moduleView(views[place], module) : views[place];
+    visited.set(address, { elements: drawView(view, back), scrolled: 0 });
+  }
+  current = visited.get(address);
+  root.replaceChildren(...current.elements);
+  scrollTo(0, current.scrolled);
 }
 
+history.scrollRestoration = "manual";
 addEventListener("hashchange", show);
 show();

@@ -3,15 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 from ncu_batch.comparison.verdicts import worst
-from ncu_batch.model.words import counted
+from ncu_batch.efficiency import findings, utilisation
+from ncu_batch.model.words import counted, scaled
 from ncu_batch.report.comparison.wording import verdict_words
 from ncu_batch.report.html import blocks
-from ncu_batch.report.html.blocks import Block, notice, notices, numbers, section, table, texts
+from ncu_batch.report.html.blocks import Block, notice, numbers, section, table, texts
 from ncu_batch.report.html.comparison import flops_by_type, spread_table, totals_column
 from ncu_batch.report.html.document import document
 from ncu_batch.report.html.roofline import model_roofline
 from ncu_batch.report.html.run import MOST_LAUNCHES, run_view
 from ncu_batch.report.sweep.models import Model, coverage, sweep_metrics, sweep_sizes, worst_state
+from ncu_batch.totals.table import Result
 
 
 def sweep_page(title: str, models: Sequence[Model]) -> str:
@@ -22,11 +24,13 @@ def sweep_page(title: str, models: Sequence[Model]) -> str:
         listed[name] = min(size, (MOST_LAUNCHES - sum(listed.values())) // (len(results) - len(listed)))
     links = {name: place for place, name in enumerate(results, 1)}
     metrics = sweep_metrics(models)
+    hint = "Step time, GPU idle, HFU and MFU need timed_steps. A model's view has all its findings."
     sections = [
-        section("Missing, and why", notices(_missing(models))),
+        blocks.warnings(_missing(models), complete=all(model.state == "complete" for model in models)),
         section(
             "Models", _side_by_side(models, metrics, links), hint="A model's name leads to its kernels and modules."
         ),
+        section("Utilisation", _utilisation(results), hint=hint),
         flops_by_type([(model.name, model.shown) for model in models]),
         model_roofline({m.name: m.shown.result for m in models if m.shown.result and m.shown.trusted}),
         section("Spread over repeats", _spread(models, metrics)),
@@ -40,7 +44,7 @@ def sweep_page(title: str, models: Sequence[Model]) -> str:
         if result := model.shown.result:
             hint = f"The rest of this view is of repeat {model.chosen + 1}."
             repeats = section("Repeats", _spread([model], metrics), hint=hint)
-            views.append(run_view(result, listed[model.name], model.name, [repeats]))
+            views.append(run_view(result, listed[model.name], model.name, links[model.name], [repeats]))
     return document(views)
 
 
@@ -77,6 +81,31 @@ def _side_by_side(models: Sequence[Model], metrics: list[str], links: dict[str, 
         numbers("coverage", [share and int(share * 1000) / 10 for share in least], "%", absent=""),
         texts("repeats", [verdict_words(worst(verdicts)) if verdicts else "" for verdicts in agreed], "badge"),
         links=[links.get(model.name) for model in models],
+        rows=50,
+    )
+
+
+def _utilisation(results: dict[str, Result]) -> Block | None:
+    used = [utilisation(result) for result in results.values()]
+    first = [next(iter(findings(result)), None) for result in results.values()]
+    figures = (
+        ("HFU", "%", 100, [each.hfu for each in used]),
+        ("MFU", "%", 100, [each.mfu for each in used]),
+        ("step time", "ns", 1e9, [each.step_seconds for each in used]),
+        ("GPU idle", "%", 100, [each.idle for each in used]),
+        ("of peak in kernels", "%", 100, [each.kernel_peak_share if each.peaks else None for each in used]),
+        ("time in kernels", "ns", 1, [result.kernel_time for result in results.values()]),
+    )
+    known = [each for each in figures if any(value is not None for value in each[3])]
+    return table(
+        texts("model", results),
+        *(
+            numbers(title, [value and value * factor for value in values], unit, absent="", bar=not place)
+            for place, (title, unit, factor, values) in enumerate(known)
+        ),
+        texts("fix first", [each and each.kind.replace("_", " ") for each in first]),
+        numbers("could save", [each and each.seconds * 1e9 for each in first], "ns", absent="") if any(first) else None,
+        texts("peak", [", ".join(f"{kind} {scaled(rate, 'flop')}/s" for kind, rate in u.peaks.items()) for u in used]),
         rows=50,
     )
 

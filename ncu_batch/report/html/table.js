@@ -1,12 +1,16 @@
 // A table that sorts and filters. It sorts row numbers and draws only the rows in sight, so its length costs little.
 
-function drawTable({ columns, depths, links, rows: firstRows = 20, sort }) {
-  const size = columns[0].values.length;
-  const all = Array.from({ length: size }, (_, row) => row);
+// `only` lists the rows to keep. `links` has an address for each row's name.
+function drawTable({ columns: given, depths, links, only, rows: firstRows = 20, sort }) {
+  const name = given.find((column) => column.texts);
+  const main = given.find((column) => column.bar || column.main);
+  // A phone has room for two columns, so these come first.
+  const columns = matchMedia("(max-width: 700px)").matches && main ? [...new Set([name, main, ...given])] : given;
+  const all = only ?? [...name.values.keys()];
   const state = { column: columns.find((column) => column.title === sort), falling: true, query: "", limit: firstRows };
   const opened = depths && openedAtFirst(depths, firstRows);
   const [head, body, foot] = [el("tr"), el("tbody"), el("div", { class: "foot" })];
-  const largest = new Map(columns.filter((c) => c.bar || c.dots).map((c) => [c, largestOf(c)]));
+  const largest = new Map(columns.filter((c) => c.bar || c.dots).map((c) => [c, largestOf(c, all)]));
   let sorted = ordered(all, state);
   let kept = sorted;
 
@@ -28,8 +32,12 @@ function drawTable({ columns, depths, links, rows: firstRows = 20, sort }) {
 
   function label(column, row) {
     const text = column.texts[column.values[row]] ?? "";
-    if (column === columns[0] && links?.[row]) return el("a", { href: `#${links[row]}` }, text);
-    if (column !== columns[0] || !isTree()) return column.short?.[column.values[row]] ?? text;
+    const tree = column === name && isTree();
+    const short = tree && depths[row] ? text.slice(text.lastIndexOf(".") + 1) : column.short?.[column.values[row]];
+    const link = column === name && links?.[row];
+    const shown = el(link ? "a" : "span", { class: "shown", href: link ? `#${link}` : null }, el("bdi", {}, short ?? text));
+    const copy = text && (column === name || column.kind !== "text") && copyButton(shown, text);
+    if (!tree) return el("span", { class: "name" }, shown, copy);
     const toggle = () => {
       opened[row] = !opened[row];
       update();
@@ -38,9 +46,10 @@ function drawTable({ columns, depths, links, rows: firstRows = 20, sort }) {
     const fold = { class: "fold", "aria-expanded": opened[row], "aria-label": text, "data-row": row, onclick: toggle };
     return el(
       "span",
-      { class: "branch", style: { paddingLeft: `${depths[row] * 14}px` } },
+      { class: "name", style: { paddingLeft: `${depths[row] * 14}px` } },
       depths[row + 1] > depths[row] ? el("button", fold) : el("span", { class: "leaf" }),
-      depths[row] ? text.slice(text.lastIndexOf(".") + 1) : text,
+      shown,
+      copy,
     );
   }
 
@@ -81,9 +90,20 @@ function drawTable({ columns, depths, links, rows: firstRows = 20, sort }) {
   return el(
     "div",
     { class: "table" },
-    size > 5 && el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter the rows", oninput }),
+    all.length > 5 && el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter the rows", oninput }),
     el("div", { class: "panel" }, el("div", { class: "scroll" }, el("table", {}, el("thead", {}, head), body)), foot),
   );
+}
+
+// It shows the name in full and selects it. Unlike navigator.clipboard, this also works on a page served over http.
+function copyButton(shown, text) {
+  const onclick = () => {
+    shown.firstChild.textContent = text;
+    shown.classList.add("full");
+    getSelection().selectAllChildren(shown);
+    document.execCommand("copy");
+  };
+  return el("button", { class: "copy", title: "Copy the full name", "aria-label": "Copy the full name", onclick });
 }
 
 function numberCell(column, row, largest) {
@@ -94,16 +114,19 @@ function numberCell(column, row, largest) {
     return el("td", { class: "number bound", title: unknown ? "unknown" : null }, column.absent ?? "?", column.bar && el("span", { class: "bar" }));
   }
   const bound = column.bounds?.[row];
-  const text = (bound ? AT_LEAST : "") + (column.ordinal ? value : unit == null ? whole(value) : scaled(value, unit));
+  const text = (bound ? AT_LEAST : column.signed && value > 0 ? "+" : "") + (column.ordinal ? value : unit == null ? whole(value) : scaled(value, unit));
   const title = `${bound ? "at least " : ""}${whole(value)} ${unit ?? ""}`.trim();
-  const bar = column.bar && el("span", { class: "bar" }, el("i", { style: { width: share(Number(value), largest) } }));
+  const bar = column.bar && el("span", { class: "bar" }, el("i", { style: { width: share(Math.abs(Number(value)), largest) } }));
   const dots = column.dots?.[row].map((above) => el("i", { style: { left: share(above, largest) } }));
   const picture = bar || (dots && el("span", { class: "dots" }, dots));
   const tone = bound ? "bound" : value === 0 ? "zero" : "";
   return el("td", { class: `number ${tone}`, title }, text, picture);
 }
 
-const largestOf = (column) => (column.dots?.flat() ?? column.values).reduce((a, b) => Math.max(a, Number(b)), 0);
+function largestOf(column, rows) {
+  const values = rows.flatMap((row) => column.dots?.[row] ?? column.values[row]);
+  return values.reduce((most, value) => Math.max(most, Math.abs(Number(value))), 0);
+}
 
 // What is unknown comes last in either direction.
 function ordered(rows, { column, falling }) {
@@ -133,7 +156,7 @@ function matching(rows, columns, query) {
   return rows;
 }
 
-// As many levels as fit.
+// Opens as many levels of a tree as fit.
 function openedAtFirst(depths, room) {
   let level = 0;
   while (depths.includes(level + 1) && depths.filter((depth) => depth <= level + 1).length <= room) level += 1;

@@ -10,7 +10,8 @@ import pytest
 from compare.made import BF16, DRAM, FLOPS, launch, result
 
 from ncu_batch.comparison import Member, compare
-from ncu_batch.model.details import SkippedKernel
+from ncu_batch.comparison.gates import parse_condition
+from ncu_batch.model.details import SkippedKernel, Timing
 from ncu_batch.report.html import comparison_page, run_page, sweep_page
 from ncu_batch.report.html.run import run_view
 from ncu_batch.report.sweep.models import Model, SweepRun
@@ -218,3 +219,132 @@ def test_the_command_line_writes_pages_of_runs_sweeps_and_comparisons(standin, o
     assert (
         "1,777 flop" in section(opened((standin.folder / "ncu-batch-report.html").read_text()), "Totals").inner_text()
     )
+
+
+def layers():
+    """Twelve layers, whose names begin alike, each with a kernel of its own and one that all share."""
+    labels = {"class": "Linear", "line": "model.py:7"}
+    launches = [launch("optimizer_step", 0, module="", **{"class": "", "line": ""})]
+    for i in range(12):
+        launches.append(launch(f"own{i}", 10, module=f"net.layer_{i}", **labels))
+        launches.append(launch("gemm", 100, module=f"net.layer_{i}.fc", **labels))
+    launches.append(launch("gemm", 5, module="net.layer_1.out", **labels))
+    return result(launches)
+
+
+def follow(page, name, heading):
+    page.get_by_role("link", name=name, exact=True).first.click()
+    page.get_by_role("heading", name=heading, exact=True).wait_for()
+
+
+def test_a_click_on_a_module_shows_exactly_its_kernels(opened):
+    page = opened(run_page(layers()))
+    follow(page, "layer_1", "net.layer_1")
+    assert (column(page, "Kernels"), column(page, "Kernels", 2)) == (["gemm", "own1"], ["105 FLOP", "10 FLOP"])
+    assert column(page, "Launches") == ["3", "4", "25"]
+    page.go_back()
+    follow(page, "(no label)", "(no label)")
+    assert (column(page, "Kernels"), column(page, "Launches")) == (["optimizer_step"], ["0"])
+
+
+def test_a_module_of_a_sweeps_model_has_its_own_kernels(opened):
+    page = opened(sweep_page("zoo", sweep()))
+    follow(page, "net", "net")
+    section(page, "Modules").get_by_role("link").click()
+    page.get_by_text("Of this module").wait_for()
+    assert column(page, "Kernels") == ["net", "small"]
+
+
+def test_back_keeps_the_scroll_position(opened):
+    page = opened(run_page(layers()))
+    page.get_by_role("link", name="layer_11").scroll_into_view_if_needed()
+    before = page.evaluate("scrollY")
+    follow(page, "layer_11", "net.layer_11")
+    assert before > 0 and page.evaluate("scrollY") == 0
+    page.go_back()
+    page.get_by_role("heading", name="Modules").wait_for()
+    assert page.evaluate("scrollY") == before
+
+
+def test_there_are_views_by_class_library_and_line(opened):
+    launches = [launch("nvjet_tst", 9, line="a.py:1"), launch("triton_poi_fused", 0, line="a.py:2")]
+    page = opened(run_page(result([each | {"class": f"C{i}"} for i, each in enumerate(launches)])))
+    assert [column(page, f"By {by}") for by in ("class", "line")] == [["C0", "C1"], ["a.py:1", "a.py:2"]]
+    assert column(page, "By library") == ["cuBLAS", "Triton"]
+
+
+def test_a_long_path_is_cut_at_the_front(opened):
+    lines = [f"/{'site-packages/' * 20}model.py:{number}" for number in (1, 2)]
+    page = opened(run_page(result([launch("gemm", 1, line=line) for line in lines])))
+    box, text = (section(page, "By line").locator(each).first.bounding_box() for each in (".shown", "bdi"))
+    assert text["x"] < box["x"] and text["x"] + text["width"] == pytest.approx(box["x"] + box["width"], abs=1)
+
+
+def test_a_full_name_can_be_copied(opened):
+    name = f"void library::kernel<{'Functor<int>, ' * 30}4>(int,  float *)"
+    page = opened(run_page(result([launch(name, 1), *(launch(f"k{i}", 0) for i in range(5))])))
+    kernels = section(page, "Kernels")
+    kernels.get_by_role("button", name="Copy the full name").first.click()
+    kernels.get_by_role("searchbox").press("Control+v")
+    assert kernels.get_by_role("searchbox").input_value() == name
+
+
+def test_on_a_phone_each_name_and_main_figure_show_without_scrolling_sideways(opened):
+    name = "a_long_name." * 12 + "end"
+    for text in pages(name):
+        page = opened(text, 360)
+        cells = page.locator("tbody tr:first-child td:nth-child(2)").all()
+        assert cells and all(cell.bounding_box()["x"] + cell.bounding_box()["width"] <= 360 for cell in cells)
+        assert all("number" in cell.get_attribute("class") for cell in cells)
+    assert column(opened(pages(name)[0], 360), "Launches", 2) == ["8.000 kFLOP", "50 FLOP"]
+
+
+H100 = {"gpu": "NVIDIA H100 80GB HBM3", "chip": "gh100"}
+
+
+def timed():
+    """A step of 4 ms, with one product that would take 1 ms at the peak, and 2 ms of waiting for the loader."""
+    timing = Timing("timed steps", 10, 0.04, 0.02, 10, 0.02, "train.py:9")
+    details = {"environment": H100, "steps": 1, "timing": timing}
+    return result([launch("gemm", 989.4e9, duration=2e6, dram=1e9)], (FLOPS, DRAM), details)
+
+
+def test_utilisation_and_findings_come_first(opened):
+    page = opened(run_page(timed()))
+    assert page.locator("h2").all_inner_texts()[:3] == ["Utilisation", "What to fix first", "Totals"]
+    cards = section(page, "Utilisation")
+    figures = dict(zip(*(cards.locator(each).all_inner_texts() for each in (".label", ".value")), strict=True))
+    assert figures == {"step time": "4 ms", "GPU idle": "50.0%", "HFU": "25.0%", "of peak in kernels": "50.0%"}
+    assert "bf16 989.4 TFLOP/s (data sheet)" in cards.inner_text()
+    assert "train.py:9" in section(page, "What to fix first").inner_text()
+    row = [cell.strip() for cell in section(page, "Kernels").locator("td").all_inner_texts()]
+    assert row[4:9] == ["100%", "494.7 TFLOP/s", "50%", "500.0 GB/s", "compute"]
+
+
+def test_a_sweep_shows_utilisation(opened):
+    page = opened(sweep_page("zoo", [Model("net", "net", (SweepRun("run", timed()),))]))
+    row = [cell.strip() for cell in section(page, "Utilisation").locator("td").all_inner_texts()]
+    assert row[:4] == ["net", "25%", "4.000 ms", "50%"] and "loader" in row
+
+
+def test_the_roofs_are_the_cards(opened):
+    page = opened(run_page(timed()))
+    page.locator("circle").wait_for()
+    assert page.locator(".roof").all_text_contents() == ["bf16: 989 TFLOP/s", "DRAM: 3.35 TB/s"]
+    page = opened(run_page(traffic()))
+    page.locator("circle").first.wait_for()
+    assert page.locator("polyline").count() == 0
+
+
+def test_a_comparison_shows_its_runs_analytic_flops_and_time(opened):
+    def run(label, duration):
+        return Member(label, result([launch("gemm", 8, module="net.fc", analytic_flops=6, duration=duration)]))
+
+    found = compare("", [run("old", 1000), run("new", 3000)], conditions=[parse_condition("time>+5%")])
+    page = opened(comparison_page(["old", "new"], [found], 0.05))
+    assert section(page, "Runs").locator(".value").all_inner_texts() == ["A: old", "B: new"]
+    rows = {name: rest for name, *rest in zip(*(column(page, "Figures", i) for i in (1, 2, 3, 4)), strict=True)}
+    assert (rows["time"], rows["analytic_flops"]) == (["1.000 µs", "3.000 µs", "+200%"], ["6 FLOP", "6 FLOP", "0%"])
+    assert page.locator(".kind .badge").inner_text() == "gate failed"
+    assert "+2 us  net.fc" in section(page, "Time and gates").inner_text()
+    assert (column(page, "B by module"), column(page, "B by module", 2)) == (["net.fc"], ["+2.000 µs"])
