@@ -25,6 +25,7 @@ from ncu_batch.report.text import summary
 from ncu_batch.report.view_options import Slicing, checked_views
 from ncu_batch.report.views import view
 from ncu_batch.runs import load as load_result
+from ncu_batch.sources import open_source, source_of
 from ncu_batch.sweep import is_sweep, open_sweep
 from ncu_batch.totals.table import Result, Total
 
@@ -205,8 +206,8 @@ class Comparison:
 
 
 def compare(
-    baseline: Run | str | os.PathLike[str],
-    *others: Run | str | os.PathLike[str],
+    baseline: Run | Sweep | str | os.PathLike[str],
+    *others: Run | Sweep | str | os.PathLike[str],
     metrics: str | Sequence[str] = (),
     tolerance: float = comparison.TOLERANCE,
     fail_if: str | Sequence[str] = (),
@@ -215,12 +216,10 @@ def compare(
 
     `tolerance` is a fraction. A gate that fails raises nothing: see `Comparison.passed`.
     """
-    from ncu_batch.sources import open_source, source_of
-
     if not tolerance >= 0:
         raise BadInput(f"{tolerance!r} is not a tolerance. Give a fraction, such as 0.05.")
     conditions = [parse_condition(text) for text in _several(fail_if)]
-    given = (baseline, *others)
+    given = [each.path if isinstance(each, Sweep) else each for each in (baseline, *others)]
     sources = [source_of(each._result) if isinstance(each, Run) else open_source(os.fspath(each)) for each in given]
     return Comparison(compare_sources(sources, tolerance, _several(metrics), conditions), tolerance)
 

@@ -275,6 +275,7 @@ def test_the_python_function():
     assert (slower.verdict, slower.passed, slower.to_dict()["gate"]) == ("different", False, "failed")
     assert slower.by("module")["module"][0] == "GPT2LMHeadModel.lm_head"
     assert str(slower).endswith("Gate: failed\n") and slower.markdown().startswith("### Gate: failed")
+    assert ncu_batch.compare(ncu_batch.load(RESULTS / "zoo"), RESULTS / "zoo", fail_if="time>0%").passed
     for options in ({"tolerance": -1}, {"fail_if": "slow"}, {"metrics": "flops"}):
         with pytest.raises(ncu_batch.BadInput):
             ncu_batch.compare(run, run, **options)

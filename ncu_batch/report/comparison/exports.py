@@ -54,8 +54,6 @@ def member_json(member: Member) -> dict[str, Any]:
         "reason": member.reason or None,
         "launches": result.launches if result else None,
         "totals": {name: total_json(total) for name, total in result.totals.items()} if result else {},
-        # These let a sweep's saved report serve as a baseline.
-        "kernel_seconds": result.kernel_time / 1e9 if result and result.kernel_time else None,
         "steps": result.details.steps if result else None,
     }
 

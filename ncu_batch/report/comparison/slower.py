@@ -84,7 +84,8 @@ def _gate_reason(comparison: Comparison, gate: Gate) -> str:
     if found.value is not None:
         return f"{name} is only a lower bound in {letter(place)}."
     fix = " It needs complete totals, and a run with --timed-steps." if name in UTILISATION else ""
-    fix = fix or (" Save the report again with this version." if isinstance(run.result, SavedReport) else "")
+    if name == TIME and isinstance(run.result, SavedReport):
+        fix = " Save the report again. A sweep's report has it only if `time` is among the sweep's metrics."
     return f"{letter(place)} has no {name}.{fix}"
 
 
