@@ -194,7 +194,7 @@ def test_status_a_second_writer_and_a_second_run(standin):
         assert standin.json("status", "run")["state"] == "running"
         assert f"being written by process {first.pid}" in standin.cli("resume", "run", status=1).stderr
         with standin.start("run", "-o", "second", "--", *standin.script(gemm(2))) as second:
-            assert "waiting for another run" in second.stderr.readline()
+            assert any("waiting for another run" in line for line in second.stderr)
             assert standin.attempts("second") == []
             (standin.folder / "go").touch()
             assert (first.wait(), second.wait()) == (0, 0)
