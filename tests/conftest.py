@@ -1,11 +1,13 @@
 import contextlib
 import glob
 import os
+import shutil
 
 import hypothesis
 import psutil
 import pytest
 from harness import Machine
+from standin.cupti.build import add_cupti
 from standin.install import install
 
 from ncu_batch.process.gpu import NoGpu, visible_gpus
@@ -40,6 +42,13 @@ def standin_variables(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def cupti_variables(standin_variables):
+    if not shutil.which("c++"):
+        pytest.skip("the stand-in for CUPTI needs a C++ compiler")
+    return add_cupti(standin_variables)
+
+
+@pytest.fixture(scope="session")
 def binaries(tmp_path_factory):
     return tmp_path_factory.mktemp("binaries")
 
@@ -47,6 +56,12 @@ def binaries(tmp_path_factory):
 @pytest.fixture
 def standin(tmp_path, standin_variables):
     yield from _cleaned_up(Machine(tmp_path, standin_variables))
+
+
+@pytest.fixture
+def both_engines(tmp_path, cupti_variables):
+    """The stand-ins for ncu, nsys and CUPTI. `standin` has no CUPTI."""
+    yield from _cleaned_up(Machine(tmp_path, cupti_variables))
 
 
 @pytest.fixture

@@ -37,6 +37,9 @@ class Machine:
     def set_ncu(self, **settings):
         self.variables["STANDIN_NCU"] = json.dumps(settings)
 
+    def set_cupti(self, **settings):
+        self.variables |= {f"STANDIN_CUPTI_{name.upper()}": str(value) for name, value in settings.items()}
+
     def workload(self, name, *arguments):
         """The command for a CUDA program or a model of zoo.py, or for its stand-in."""
         arguments = list(map(str, arguments))

@@ -17,8 +17,7 @@ def gpu(gpu, engine):
 @pytest.fixture(params=["standin", pytest.param("gpu", marks=pytest.mark.gpu)])
 def machine(request, engine):
     """Real hardware runs the same scenario, which keeps the stand-ins honest."""
-    if (request.param, engine) == ("standin", "auto"):
-        pytest.skip("there is no stand-in for CUPTI")
-    machine = request.getfixturevalue(request.param)
+    with_cupti = (request.param, engine) == ("standin", "auto")
+    machine = request.getfixturevalue("both_engines" if with_cupti else request.param)
     machine.engine = engine
     return machine

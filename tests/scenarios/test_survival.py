@@ -60,6 +60,7 @@ def kill_twice_and_resume(machine, command, first, second):
         return (machine.launches_logged() if machine.ncu_only else machine.launches_recorded(attempt)) >= launches
 
     machine.set_ncu(pace=0.01)
+    machine.set_cupti(pace=5000)
     rounds = ((("run", "-q", "-o", "run", "--", *command), first, 1), (("resume", "-q", "run"), second, 2))
     for arguments, *place in rounds:
         with machine.start(*arguments) as process:

@@ -17,6 +17,7 @@ TYPES = {
     "fp64": ("DMMA.16x8x4", f"{OPS}src_fp64.sum"),
     "int8": ("IMMA.16832.S8.S8", f"{OPS}op_imma_src_int8.sum"),
 }
+_ONLY_CUPTI_SEES = ("synchronize", "copy", "mark", "signal")
 _connections = {}
 
 
@@ -24,8 +25,21 @@ def under_ncu():
     return "NV_NSIGHT_INJECTION_PORT_RANGE_END" in os.environ
 
 
+def under_cupti():
+    return "NCU_BATCH_ORDER" in os.environ
+
+
+def is_measured():
+    """False under nsys, which only lists."""
+    return under_ncu() or under_cupti()
+
+
 def send(op, **fields):
-    if "STANDIN_SOCKET" not in os.environ:
+    if under_cupti():
+        from standin.cupti import device
+
+        return device.send(op, **fields)
+    if "STANDIN_SOCKET" not in os.environ or op in _ONLY_CUPTI_SEES:
         return
     if os.getpid() not in _connections:
         connection = socket.socket(socket.AF_UNIX)
@@ -44,9 +58,30 @@ def launch(kernel, kind=None, work=0, **fields):
 
     hangs     while profiled, or skipped with -s
     fails     "replay" when it needs several passes of kernel replay, "always", or "value" to read as nan
+
+    Under CUPTI, its name comes from `kernel`, and these apply:
+
+    waits     it holds up the GPU until a launch that `signals`, or the message "signal"
+    calls     the opcodes of a function that it calls
+    hidden    no cubin shows its code
     """
     opcode, counter = TYPES.get(kind, ("FFMA", "none"))
     send("launch", kernel=kernel, **{"opcodes": [opcode], "counters": {counter: work}, **fields})
+
+
+def graph(*nodes):
+    """Returns a function that replays a graph. Each node is the arguments of a launch."""
+
+    def launch_nodes():
+        for node in nodes:
+            launch(*node, api="cudaGraphLaunch_v10000")
+
+    if not under_cupti():
+        return launch_nodes
+    from standin.cupti import device
+
+    executable = device.instantiate(device.capture(launch_nodes))
+    return lambda: device.call("cuGraphLaunch", executable, None)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from standin.cuda import launch, nvtx, region, send, under_ncu
+from standin.cuda import is_measured, launch, nvtx, region, send, under_cupti, under_ncu
 
 PRODUCT = 2 * 16**3
 
@@ -19,12 +19,15 @@ def ladder(stall_at=0):
         launch("_Z4rungPK6__halfPfi", "fp16", 100 * i * grid * PRODUCT, name="rung", grid=grid, stream=13 + i % 2)
 
 
-def handshake(_patience=40):
+def handshake(_patience=40, signaller_products=0):
+    waiter = {"name": "waiter", "stream": 13, "duration": 10**8, "hangs": True, "waits": True}
+    signaller = {"name": "signaller", "stream": 14, "hangs": True, "signals": True}
+    products = int(signaller_products)
     with region():
         for i in range(8):
             if i == 4:
-                launch("_Z6waiterPVi", "fp16", 10 * PRODUCT, name="waiter", stream=13, duration=10**8, hangs=True)
-                launch("_Z9signallerPVi", name="signaller", stream=14, hangs=True)
+                launch("_Z6waiterPVi", "fp16", 10 * PRODUCT, **waiter)
+                launch("_Z9signallerPVi", "fp16" if products else None, products * PRODUCT, **signaller)
             launch("_Z8mma_tilePK6__halfPfi", "fp16", 100 * (i + 1) * PRODUCT, name="mma_tile", stream=13)
 
 
@@ -70,15 +73,16 @@ def slow(kernel_seconds, pause):
 def script(path):
     """Launches from a JSON file: the arguments of `launch`, or {"op": ...} for any other message.
 
-    `only` limits an entry to starts under "ncu" or "nsys", `repeat` repeats it, and `pause` sleeps before it.
-    `gate` names a file that it waits for under ncu.
+    `only` limits an entry to starts under "ncu", "nsys" or "cupti", `repeat` repeats it, and `pause` sleeps before it.
+    `gate` names a file that it waits for under ncu or CUPTI.
     """
+    profiler = "cupti" if under_cupti() else "ncu" if under_ncu() else "nsys"
     for entry in json.loads(Path(path).read_text()):
-        if entry.pop("only", None) == ("nsys" if under_ncu() else "ncu"):
+        if entry.pop("only", profiler) != profiler:
             continue
         time.sleep(entry.pop("pause", 0))
         gate, deadline = entry.pop("gate", None), time.monotonic() + 120
-        while gate and under_ncu() and not Path(gate).exists() and time.monotonic() < deadline:
+        while gate and is_measured() and not Path(gate).exists() and time.monotonic() < deadline:
             time.sleep(0.02)
         for _ in range(entry.pop("repeat", 1)):
             send(**entry) if "op" in entry else launch(**entry)

@@ -1,0 +1,14 @@
+"""A stand-in for the driver and libcupti, in one C++ library. The real library of the cupti engine runs against it.
+
+Which counters exist, and which share a pass, is asked of the real libcupti. Variables that begin with `STANDIN_CUPTI_`
+make it misbehave, and are read at each use, so that a program can set them half way:
+
+DENIED        the user may not read counters
+SUBSCRIBED    another profiler has subscribed first
+SHUT_DOWN     another profiler has turned our callbacks off
+DROP_RANGES   a decode reports dropped ranges
+DROP_RECORDS  launches are left out of the trace, and counted as dropped
+FAIL          the function of this name returns an error
+PACE          microseconds that each boundary takes
+LOG           a file that gets a line for each range, with its counters
+"""

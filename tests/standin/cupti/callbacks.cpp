@@ -1,0 +1,71 @@
+// CUPTI's callback API, and its few general functions.
+
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <set>
+
+#include "gpu.h"
+
+namespace {
+
+std::atomic<CUpti_CallbackFunc> subscriber{nullptr};
+
+auto& enabled_callbacks() {
+  static auto* const enabled = new std::set<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>>;
+  return *enabled;
+}
+
+bool is_enabled(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  const std::lock_guard lock(gpu_mutex());
+  return !setting("SHUT_DOWN") && enabled_callbacks().count({domain, id});
+}
+
+}  // namespace
+
+std::mutex& gpu_mutex() {
+  static auto* const mutex = new std::mutex;
+  return *mutex;
+}
+
+const char* setting(const std::string& name) { return std::getenv(("STANDIN_CUPTI_" + name).c_str()); }
+
+// CUPTI's clock is the time of day, which is not the library's.
+uint64_t gpu_time() { return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count(); }
+
+void call_back(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* details) {
+  if (is_enabled(domain, id)) subscriber.load()(nullptr, domain, id, details);
+}
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* /*userdata*/) {
+  FAIL_IF_TOLD();
+  if (setting("SUBSCRIBED") || subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  subscriber = callback;
+  *handle = reinterpret_cast<CUpti_SubscriberHandle>(&subscriber);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t /*enable*/, CUpti_SubscriberHandle /*subscriber*/, CUpti_CallbackDomain domain,
+                                CUpti_CallbackId id) {
+  FAIL_IF_TOLD();
+  if (id >= CUPTI_DRIVER_TRACE_CBID_SIZE) return CUPTI_ERROR_INVALID_PARAMETER;
+  const std::lock_guard lock(gpu_mutex());
+  enabled_callbacks().emplace(domain, id);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetCallbackState(uint32_t* enable, CUpti_SubscriberHandle /*subscriber*/, CUpti_CallbackDomain domain,
+                                  CUpti_CallbackId id) {
+  *enable = is_enabled(domain, id);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetVersion(uint32_t* version) {
+  *version = CUPTI_API_VERSION;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetTimestamp(uint64_t* timestamp) {
+  *timestamp = gpu_time();
+  return CUPTI_SUCCESS;
+}

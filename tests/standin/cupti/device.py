@@ -1,0 +1,80 @@
+"""Turns the messages of `standin.cuda` into calls of the stand-in driver, as a program makes them under CUPTI."""
+
+import ctypes
+import functools
+import os
+import struct
+import threading
+
+from standin.cupti.cubin import cubin
+from standin.serving import DEFAULTS
+
+DEVICE_LAUNCH = 4  # a flag of cuGraphInstantiateWithFlags
+_cuda, _thread, _lock = ctypes.CDLL("libcuda.so.1"), threading.local(), threading.Lock()
+
+
+def call(name, *arguments):
+    if not getattr(_thread, "has_context", False):
+        _thread.has_context = True
+        with _lock:
+            call("cuInit", 0)
+        call("cuCtxSetCurrent", handle("cuDevicePrimaryCtxRetain", 0))
+    if status := getattr(_cuda, name)(*arguments):
+        raise SystemExit(f"{name} returned CUDA error {status}")
+
+
+def handle(name, *arguments):
+    """Calls a function whose first argument receives a handle."""
+    made = ctypes.c_void_p()
+    call(name, ctypes.byref(made), *arguments)
+    return made
+
+
+@functools.cache
+def _function(kernel, opcodes, calls):
+    """With `opcodes` None, the module's cubin does not show the kernel."""
+    image = cubin({} if opcodes is None else {kernel: opcodes}, {"callee": calls} if calls else None)
+    return handle("cuModuleGetFunction", handle("cuModuleLoadData", image), os.fsencode(kernel))
+
+
+def _counts(counters):
+    """Adds the counters that overlap with a launch's own, as the stand-in for ncu does."""
+    tensor = {name: amount for name, amount in counters.items() if "ops_path_tensor" in name}
+    dense = {name.replace(".sum", "_sparsity_off.sum"): amount for name, amount in tensor.items()}
+    hmma = {"sm__inst_executed_pipe_tensor_op_hmma.sum": sum(tensor.values()) // 4096}
+    return {"dram__bytes.sum": 4096, **hmma, **dense, **counters}
+
+
+def _launch(kernel, opcodes, counters, api, grid, block, stream, duration, **fields):
+    function = _function(kernel, None if fields.get("hidden") else tuple(opcodes), tuple(fields.get("calls", ())))
+    counts = " ".join(f"{name} {amount}" for name, amount in _counts(counters).items())
+    work = f"{duration} {fields.get('waits', False):d} {fields.get('signals', False):d} {counts}"
+    arguments = (ctypes.c_char_p * 1)(work.encode())
+    if api == "cuLaunchKernelEx":
+        call(api, struct.pack("7IPPI4x", grid, 1, 1, block, 1, 1, 0, stream, 0, 0), function, arguments, None)
+    else:
+        call("cuLaunchKernel", function, grid, 1, 1, block, 1, 1, 0, ctypes.c_void_p(stream), arguments, None)
+
+
+def send(op, **fields):
+    if op == "launch":
+        _launch(**{**DEFAULTS, **fields})
+    elif op in ("start", "stop", "synchronize"):
+        call("cuCtxSynchronize" if op == "synchronize" else f"cuProfiler{op.title()}")
+    elif op == "copy":
+        call("cuMemsetD8_v2", None, 0, ctypes.c_size_t(fields["size"]))
+    elif op in ("push", "pop", "mark", "signal"):
+        getattr(_cuda, f"standin_{op}")(os.fsencode(fields.get("text", "")))
+
+
+def capture(body):
+    """Returns a graph of what `body` launches on the default stream."""
+    stream, graph = ctypes.c_void_p(DEFAULTS["stream"]), ctypes.c_void_p()
+    call("cuStreamBeginCapture_v2", stream, 0)
+    body()
+    call("cuStreamEndCapture", stream, ctypes.byref(graph))
+    return graph
+
+
+def instantiate(graph, flags=0):
+    return handle("cuGraphInstantiateWithFlags", graph, ctypes.c_ulonglong(flags))

@@ -1,0 +1,45 @@
+// What the stand-in driver and the stand-in libcupti share.
+#pragma once
+
+#include <cupti.h>
+
+#include <array>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+using Counts = std::map<std::string, double>;
+
+struct Launch {
+  const char* name = "";
+  std::array<unsigned, 3> grid{}, block{};
+  uint32_t stream = 0, correlation = 0;
+  uint64_t node = 0, duration = 0, start = 0;
+  bool waits = false, signals = false;  // a launch that waits holds up the GPU until a signal comes
+  Counts counts;
+};
+
+struct CUctx_st {
+  Counts* range = nullptr;  // the one that is open
+};
+
+// Guards all state. It is never held during a callback or a wait.
+std::mutex& gpu_mutex();
+// The value of STANDIN_CUPTI_<name>, or null.
+const char* setting(const std::string& name);
+uint64_t gpu_time();
+
+// driver.cpp
+CUresult wait_for_gpu();
+
+// activity.cpp. These need the mutex.
+void trace(const Launch& launch);
+void trace_copy();
+void hold_trace(bool held);  // while a launch waits, none from it on has finished
+
+// callbacks.cpp
+void call_back(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* details);
+
+#define FAIL_IF_TOLD() \
+  if (const char* name = setting("FAIL"); name && std::string(name) == __func__) return CUPTI_ERROR_UNKNOWN
