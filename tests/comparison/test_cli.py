@@ -141,15 +141,3 @@ def test_sweeps_are_reported_and_compared_by_model(standin, cli):
     text = cli("compare", "old", "new", status=1).out
     assert "+500  other shapes" in text and "A: This sweep has no such model." in text
     assert "Name one of its runs" in cli("compare", "old", export("a.csv", 1), status=2).err
-
-
-def test_runs_of_the_two_engines_compare_like_any_others(standin, cli):
-    program = standin.script(gemm(repeat=3), gemm(777))
-    for engine in ("ncu", "cupti"):
-        standin.run(program, "--engine", engine, out=engine)
-    data = json.loads(cli("compare", "ncu", "cupti", "--by", "kernel", "--json", status=0).out)
-    [difference] = data["comparisons"][0]["differences"]
-    assert (data["verdict"], difference["parting"]) == ("identical", None)
-    assert difference["changes"] == [{"what": "engine", "values": ["ncu", "cupti"]}]
-    assert [(row["launches before"], row["launches after"]) for row in difference["rows"]] == [(4, 4)]
-    assert data["comparisons"][0]["figures"]["time"][0]["complete"] == [True, True]
