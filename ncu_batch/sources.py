@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ncu_batch.comparison import Member
+from ncu_batch.comparison import NamedRun
 from ncu_batch.comparison.groups import Source
 from ncu_batch.comparison.saved import read_saved
 from ncu_batch.importers import load_files
@@ -22,15 +22,15 @@ def open_source(path: str, **reading: Any) -> Source:
         return source_of(load_files([path], **reading))
     if is_sweep(path):
         return Source(path, {model.name: list(model.repeats) for model in open_sweep(path)})
-    run, label = open_run(path), str(Path(path))
+    stored, label = open_run(path), str(Path(path))
     try:
-        member = Member(label, run.result, run.state, run.result.failure or "")
+        run = NamedRun(label, stored.result, stored.state, stored.result.failure or "")
     except Error as error:  # one run without a result must not hide the others
-        member = Member(label, None, run.state, str(error))
-    return Source(path, {"": [member]})
+        run = NamedRun(label, None, stored.state, str(error))
+    return Source(path, {"": [run]})
 
 
 def source_of(result: Result) -> Source:
     label = result.details.run or result.title
     state = result.details.state or ("complete" if result.exit_code == COMPLETE else "incomplete")
-    return Source(label, {"": [Member(label, result, state, result.failure or "")]})
+    return Source(label, {"": [NamedRun(label, result, state, result.failure or "")]})

@@ -23,11 +23,11 @@ from ncu_batch.comparison.pairing import pair
 from ncu_batch.comparison.rows import Row, changed_rows, largest_changes
 from ncu_batch.comparison.saved import SavedReport
 from ncu_batch.comparison.setup import setup_changes
-from ncu_batch.comparison.verdicts import TOLERANCE, Agreement, Member, Verdict, agreement, is_count, worst
+from ncu_batch.comparison.verdicts import TOLERANCE, Agreement, NamedRun, Verdict, agreement, is_count, worst
 from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
 from ncu_batch.totals.table import Result
 
-__all__ = ["TOLERANCE", "Comparison", "Difference", "Member", "compare", "difference", "exit_code", "metrics_of"]
+__all__ = ["TOLERANCE", "Comparison", "Difference", "NamedRun", "compare", "difference", "exit_code", "metrics_of"]
 
 _LARGE_CHANGE = 0.1  # of time: a smaller one is not mentioned unless it is asked for
 
@@ -46,7 +46,7 @@ class Comparison:
     """The outcome of comparing runs that are meant to be the same."""
 
     name: str
-    members: tuple[Member, ...]
+    runs: tuple[NamedRun, ...]
     metrics: dict[str, Agreement]
     baseline: int  # the index of the run that the others are compared with
     differences: dict[int, Difference]  # by the index of the other run
@@ -62,7 +62,7 @@ class Comparison:
     @cached_property
     def figures(self) -> list[dict[str, Figure]]:
         """The figures of each run, by name."""
-        return [figures_of(member) for member in self.members]
+        return [figures_of(run) for run in self.runs]
 
     @property
     def figure_names(self) -> list[str]:
@@ -75,13 +75,13 @@ class Comparison:
 
     def changes(self, name: str) -> list[Change]:
         """Returns a figure's change from the first source to each other one. Of repeats, the median counts."""
-        values = [self.figure(place, name) for place in range(len(self.members))]
+        values = [self.figure(place, name) for place in range(len(self.runs))]
         first, *others = (typical(values, side) for side in self.sides)
         return [Change(name, (first, other), values[first], values[other]) for other in others]
 
     @cached_property
     def gates(self) -> list[Gate]:
-        repeated = len(self.sides) < len(self.members)
+        repeated = len(self.sides) < len(self.runs)
         return [check(each, change, repeated) for each in self.conditions for change in self.changes(each.figure)]
 
     @property
@@ -107,12 +107,12 @@ class Comparison:
 
     def rows(self, place: int, columns: Sequence[str]) -> list[Row]:
         """Returns the rows of a view in the baseline and in one other run, the largest change first."""
-        a, b = self.members[self.baseline].result, self.members[place].result
+        a, b = self.runs[self.baseline].result, self.runs[place].result
         return changed_rows(a, b, columns, list(self.row_figures)) if a and b else []
 
     def largest_changes(self, change: Change) -> list[list[Row]]:
         """Returns the rows that account for most of a change: modules, kernels, or both."""
-        a, b = (self.members[place].result for place in change.runs)
+        a, b = (self.runs[place].result for place in change.runs)
         before, after = change.values
         if not (a and b) or before is None or after is None or change.name in UTILISATION:
             return []
@@ -128,13 +128,13 @@ def difference(a: Result, b: Result, metrics: Sequence[str]) -> Difference:
     return Difference(splits, first_divergence(a, b, keys, pairing), setup_changes(a, b))
 
 
-def metrics_of(members: Sequence[Member]) -> list[str]:
-    return list(dict.fromkeys(name for member in members if member.result for name in member.result.totals))
+def metrics_of(runs: Sequence[NamedRun]) -> list[str]:
+    return list(dict.fromkeys(name for run in runs if run.result for name in run.result.totals))
 
 
 def compare(
     name: str,
-    members: Sequence[Member],
+    runs: Sequence[NamedRun],
     tolerance: float = TOLERANCE,
     only: Sequence[str] = (),
     conditions: Sequence[Condition] = (),
@@ -145,18 +145,18 @@ def compare(
     `repeats` says how many of the runs came from each source. By default, each is a source of its own.
     """
     if TIME in only:
-        members = [replace(each, result=each.result and with_time(each.result)) for each in members]
-    repeats = repeats or [1] * len(members)
-    results = {place: member.result for place, member in enumerate(members) if member.result}
-    found = [metric for metric in metrics_of(members) if not only or metric in only]
+        runs = [replace(each, result=each.result and with_time(each.result)) for each in runs]
+    repeats = repeats or [1] * len(runs)
+    results = {place: run.result for place, run in enumerate(runs) if run.result}
+    found = [metric for metric in metrics_of(runs) if not only or metric in only]
     shared = [metric for metric in found if all(metric in result.totals for result in results.values())]
     # Among three or more, an incomplete baseline would hide the differences of all the others.
-    complete = [place for place in results if len(results) > 2 and all(map(members[place].settled, shared))]
+    complete = [place for place in results if len(results) > 2 and all(map(runs[place].is_complete, shared))]
     baseline = min(complete or results, default=0)
     return Comparison(
         name,
-        tuple(members),
-        {metric: agreement(members, metric, tolerance) for metric in (found if only else shared)},
+        tuple(runs),
+        {metric: agreement(runs, metric, tolerance) for metric in (found if only else shared)},
         baseline,
         {place: difference(results[baseline], other, shared) for place, other in results.items() if place != baseline},
         tuple(metric for metric in found if metric not in shared and not only),
@@ -170,6 +170,6 @@ def exit_code(comparisons: Sequence[Comparison]) -> int:
     """Returns the exit status. Where there are gates, they decide in place of the verdicts."""
     gates = [gate for each in comparisons for gate in each.gates]
     word = worst_outcome(gates) if gates else worst(each.verdict for each in comparisons)
-    if word in ("different", "failed") or any(run.state == "failed" for each in comparisons for run in each.members):
+    if word in ("different", "failed") or any(run.state == "failed" for each in comparisons for run in each.runs):
         return FAILED
     return INCOMPLETE if word in ("incomplete", "unknown") else COMPLETE

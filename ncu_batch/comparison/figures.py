@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 
 from ncu_batch.comparison.saved import SavedReport
-from ncu_batch.comparison.verdicts import Member, amount
+from ncu_batch.comparison.verdicts import NamedRun, amount
 from ncu_batch.efficiency import utilisation
 from ncu_batch.model.formula import DURATION, Formula, Term
 from ncu_batch.totals.breakdown import ANALYTIC, analytic_total
@@ -80,7 +80,7 @@ def typical(figures: Sequence[Figure], repeats: Sequence[int]) -> int:
     return sorted(repeats, key=lambda place: figures[place].value or 0)[(len(repeats) - 1) // 2]
 
 
-def figures_of(run: Member) -> dict[str, Figure]:
+def figures_of(run: NamedRun) -> dict[str, Figure]:
     """Returns the figures that a run has. A failed run has none, since its totals are not to be trusted."""
     if not (run.result and run.trusted):
         return {}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ncu_batch.comparison import TOLERANCE, Comparison, Member, compare, metrics_of
+from ncu_batch.comparison import TOLERANCE, Comparison, NamedRun, compare, metrics_of
 from ncu_batch.comparison.figures import BESIDES_METRICS, TIME, with_time
 from ncu_batch.comparison.gates import Condition
 from ncu_batch.model.errors import BadInput
@@ -14,7 +14,7 @@ class Source:
     """A run, sweep or file that the user named."""
 
     label: str
-    models: dict[str, list[Member]]  # the repeats of each model. A run or file is one model with no name
+    models: dict[str, list[NamedRun]]  # the repeats of each model. A run or file is one model with no name
 
 
 def compare_sources(
@@ -47,7 +47,7 @@ def compare_sources(
     return comparisons
 
 
-def _groups(sources: Sequence[Source]) -> dict[str, list[list[Member]]]:
+def _groups(sources: Sequence[Source]) -> dict[str, list[list[NamedRun]]]:
     """Returns, for each model, its runs in each source. In one sweep alone, each repeat counts as a source."""
     if len(sources) == 1:
         if repeated := {name: [[run] for run in runs] for name, runs in sources[0].models.items() if len(runs) > 1}:
@@ -64,6 +64,6 @@ def _groups(sources: Sequence[Source]) -> dict[str, list[list[Member]]]:
         raise BadInput(f"{lone[0]} cannot be compared with a sweep of several models. Name one of its runs, as {inner}")
     absent = "This sweep has no such model."
     return {
-        name: [source.models.get(name, [Member(source.label, None, "absent", absent)]) for source in sources]
+        name: [source.models.get(name, [NamedRun(source.label, None, "absent", absent)]) for source in sources]
         for name in names
     }

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import pandas as pd
 
-from ncu_batch.comparison.verdicts import Member
+from ncu_batch.comparison.verdicts import NamedRun
 from ncu_batch.model.details import Details
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.formula import Formula, Term
@@ -84,7 +84,7 @@ class _Model(msgspec.Struct):
     runs: list[_Run]
 
 
-def read_saved(path: Path) -> dict[str, list[Member]] | None:
+def read_saved(path: Path) -> dict[str, list[NamedRun]] | None:
     """Returns the runs of each model in a saved report, or None if this is some other kind of file."""
     with path.open("rb") as file:
         head = file.read(1 << 16).replace(b"\0", b"")  # PowerShell's > writes UTF-16
@@ -97,19 +97,21 @@ def read_saved(path: Path) -> dict[str, list[Member]] | None:
         if data["format"] != 1 or not ("totals" in data or "models" in data):
             raise ValueError("it is not what this version's `report --json` prints")
         if "totals" in data:
-            return {"": [_member(str(path), msgspec.convert(data, _Run))]}
+            return {"": [_named_run(str(path), msgspec.convert(data, _Run))]}
         models = msgspec.convert(data["models"], list[_Model])
-        return {each.name: [_member(f"{path} ({run.path})", run) for run in each.runs] for each in models if each.runs}
+        return {
+            each.name: [_named_run(f"{path} ({run.path})", run) for run in each.runs] for each in models if each.runs
+        }
     except (ValueError, msgspec.ValidationError) as error:
         fix = "Save it again, with nothing else in the file: ncu-batch report DIR --json > baseline.json"
         raise BadInput(f"{path} cannot serve as a saved report: {error}. {fix}") from None
 
 
-def _member(label: str, run: _Run) -> Member:
+def _named_run(label: str, run: _Run) -> NamedRun:
     complete = all(total.complete for total in run.totals.values())
     state = run.state or ("failed" if run.failure else "complete" if complete else "incomplete")
     if run.launches is None:
-        return Member(label, None, state, run.reason or "")
+        return NamedRun(label, None, state, run.reason or "")
     for key in ("software", "program"):
         msgspec.convert((run.environment or {}).get(key, {}), dict[str, str])
     details = msgspec.convert({key: getattr(run, key) for key in _DETAILS}, Details)
@@ -130,7 +132,7 @@ def _member(label: str, run: _Run) -> Member:
         efficiency=msgspec.structs.asdict(run.efficiency or _Efficiency()),
         rows=_whole_rows(run),
     )
-    return Member(label, result, state, run.reason or run.failure or "")
+    return NamedRun(label, result, state, run.reason or run.failure or "")
 
 
 def _formulas(totals: dict[str, Total]) -> tuple[Formula, ...]:

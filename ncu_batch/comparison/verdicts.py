@@ -14,7 +14,7 @@ Verdict = Literal["identical", "within_tolerance", "incomplete", "different"]  #
 
 
 @dataclass(frozen=True)
-class Member:
+class NamedRun:
     """A run or file that is compared, or one run of a sweep."""
 
     label: str
@@ -25,7 +25,7 @@ class Member:
     def total(self, metric: str) -> Total | None:
         return self.result.totals.get(metric) if self.result else None
 
-    def settled(self, metric: str) -> bool:
+    def is_complete(self, metric: str) -> bool:
         """True if this metric's total is complete and the run did not fail."""
         total = self.total(metric)
         return bool(total and total.complete and amount(total) is not None and self.trusted)
@@ -64,19 +64,19 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=get_args(Verdict).index, default="incomplete")
 
 
-def agreement(members: Sequence[Member], metric: str, tolerance: float = TOLERANCE) -> Agreement:
+def agreement(runs: Sequence[NamedRun], metric: str, tolerance: float = TOLERANCE) -> Agreement:
     """Judges one metric, which at least one of the runs must have."""
-    results = [member.result for member in members if member.result and member.total(metric)]
+    results = [run.result for run in runs if run.result and run.total(metric)]
     rounded = any(metric in (result.details.rounded or ()) for result in results)
     exact = all(is_count(result, metric) for result in results)
-    whole: list[Any] = [amount(member.total(metric)) for member in members if member.settled(metric)]
+    whole: list[Any] = [amount(run.total(metric)) for run in runs if run.is_complete(metric)]
     # A lower bound above a complete total proves a difference; it never proves agreement.
-    totals = [member.total(metric) for member in members if member.trusted]
+    totals = [run.total(metric) for run in runs if run.trusted]
     bounds = [total.value for total in totals if total and total.value is not None]
     verdict: Verdict
     if whole and max(whole + bounds) - min(whole) > (0 if exact else tolerance * abs(min(whole))):
         verdict = "different"
-    elif len(whole) < max(len(members), 2):
+    elif len(whole) < max(len(runs), 2):
         verdict = "incomplete"
     else:
         verdict = "identical" if min(whole) == max(whole) and not rounded else "within_tolerance"

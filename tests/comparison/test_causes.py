@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from compare.made import BF16, FLOPS, TF32, TIME, explained, indices, launch, result
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_launches import BF16, FLOPS, TF32, TIME, explained, indices, launch, result
 
 from ncu_batch.comparison import difference
 from ncu_batch.comparison.pairing import MOST_EDITS, Cause, aligned

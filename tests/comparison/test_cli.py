@@ -2,10 +2,11 @@ import csv
 import gzip
 import io
 import json
+import sys
 from pathlib import Path
 
 import pytest
-from harness import RECORDINGS
+from harness import RECORDINGS, WORKLOADS
 
 from ncu_batch.cli import main
 
@@ -141,3 +142,15 @@ def test_sweeps_are_reported_and_compared_by_model(standin, cli):
     text = cli("compare", "old", "new", status=1).out
     assert "+500  other shapes" in text and "A: This sweep has no such model." in text
     assert "Name one of its runs" in cli("compare", "old", export("a.csv", 1), status=2).err
+
+
+@pytest.mark.gpu
+def test_runs_of_the_two_engines_compare_like_any_others(gpu):
+    for engine in ("ncu", "cupti"):
+        gpu.run([sys.executable, str(WORKLOADS / "slower.py"), "1"], "--steps", "3:6", "--engine", engine, out=engine)
+    data = gpu.json("compare", "ncu", "cupti", "--by", "kernel")
+    [difference] = data["comparisons"][0]["differences"]
+    assert (data["verdict"], difference["parting"]) == ("identical", None)
+    assert {"what": "engine", "values": ["ncu", "cupti"]} in difference["changes"]
+    assert {row["launches difference"] for row in difference["rows"]} == {0}
+    assert data["comparisons"][0]["figures"]["time"][0]["complete"] == [True, True]

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from compare.made import BF16, DRAM, FLOPS, launch, result
+from made_launches import BF16, DRAM, FLOPS, launch, result
 
 import ncu_batch
 from ncu_batch.cli import main
-from ncu_batch.comparison import Member, compare, exit_code
+from ncu_batch.comparison import NamedRun, compare, exit_code
 from ncu_batch.comparison.gates import parse_condition
 from ncu_batch.comparison.saved import read_saved
 from ncu_batch.model.details import Timing
@@ -36,8 +36,8 @@ def net(mlp=4e6, attention=6e6, steps=1, flops=100, **options):
 
 
 def compared(*results, gate=None, **options):
-    members = [Member(f"run{place}", each) for place, each in enumerate(results)]
-    return [compare("", members, conditions=[parse_condition(gate)] if gate else [], **options)]
+    runs = [NamedRun(f"run{place}", each) for place, each in enumerate(results)]
+    return [compare("", runs, conditions=[parse_condition(gate)] if gate else [], **options)]
 
 
 def status(*results, gate="time>+5%", **options):

@@ -1,15 +1,15 @@
 from dataclasses import replace
 
 import pytest
-from compare.made import DRAM, FLOPS, TIME, launch, result
+from made_launches import DRAM, FLOPS, TIME, launch, result
 
-from ncu_batch.comparison import Member, compare, exit_code
+from ncu_batch.comparison import NamedRun, compare, exit_code
 from ncu_batch.model.formula import DURATION, Formula, Term
 from ncu_batch.report.comparison.text import comparison_text
 
 
 def judged(*results, **options):
-    comparison = compare("", [Member(f"run{i}", each) for i, each in enumerate(results)], **options)
+    comparison = compare("", [NamedRun(f"run{i}", each) for i, each in enumerate(results)], **options)
     return comparison.verdict, exit_code([comparison])
 
 
@@ -73,7 +73,7 @@ def test_a_metric_that_was_asked_for_must_be_in_all():
 def test_the_text_names_changes_and_marks_lower_bounds():
     def run(values, driver, torch):
         environment = {"gpu": "H100", "driver": driver, "commit": "abc", "software": {"torch": torch}}
-        return Member(driver, flops(*values, details={"environment": environment}))
+        return NamedRun(driver, flops(*values, details={"environment": environment}))
 
     text = comparison_text([compare("", [run([5, 5], "550", "2.4"), run([5, None], "560", "2.5")])], 0.05)
     assert "Changed driver: 550 -> 560\n  Changed torch: 2.4 -> 2.5\n" in text
@@ -82,5 +82,5 @@ def test_the_text_names_changes_and_marks_lower_bounds():
 
 
 def test_among_repeats_the_baseline_is_a_complete_one():
-    comparison = compare("", [Member("", each) for each in (flops(1, None), flops(1, 2), flops(1, 3))])
+    comparison = compare("", [NamedRun("", each) for each in (flops(1, None), flops(1, 2), flops(1, 3))])
     assert (comparison.baseline, comparison.differences[2].splits["tensor_flops"].difference) == (1, 1)

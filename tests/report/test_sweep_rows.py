@@ -1,5 +1,5 @@
 import pytest
-from compare.made import launch, result
+from made_launches import launch, result
 
 from ncu_batch.model.details import Timing
 from ncu_batch.report.sweep.exports import sweep_json, sweep_rows

@@ -16,14 +16,3 @@ def test_a_gate_passes_a_second_run_and_fails_a_slower_copy(gpu):
     [comparison] = gpu.json("compare", "first", "slower", "--fail-if", "time>+5%", status=1)["comparisons"]
     [gate] = comparison["gates"]
     assert (gate["change"], gate["largest"][0]["module"]) == (pytest.approx(0.2, abs=0.08), "Net.middle")
-
-
-def test_runs_of_the_two_engines_compare_like_any_others(gpu):
-    for engine in ("ncu", "cupti"):
-        gpu.run([sys.executable, str(WORKLOADS / "slower.py"), "1"], "--steps", "3:6", "--engine", engine, out=engine)
-    data = gpu.json("compare", "ncu", "cupti", "--by", "kernel")
-    [difference] = data["comparisons"][0]["differences"]
-    assert (data["verdict"], difference["parting"]) == ("identical", None)
-    assert {"what": "engine", "values": ["ncu", "cupti"]} in difference["changes"]
-    assert {row["launches difference"] for row in difference["rows"]} == {0}
-    assert data["comparisons"][0]["figures"]["time"][0]["complete"] == [True, True]

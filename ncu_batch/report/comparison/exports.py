@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ncu_batch.comparison import Comparison, Difference, Member
+from ncu_batch.comparison import Comparison, Difference, NamedRun
 from ncu_batch.comparison.figures import Change
 from ncu_batch.comparison.gates import Gate, worst_outcome
 from ncu_batch.comparison.pairing import Cause
@@ -28,7 +28,7 @@ def comparison_json(comparisons: Sequence[Comparison], tolerance: float, by: str
             {
                 "name": each.name,
                 "verdict": each.verdict,
-                "runs": [member_json(member) for member in each.members],
+                "runs": [run_json(run) for run in each.runs],
                 "metrics": {name: asdict(agreement) for name, agreement in each.metrics.items()},
                 "differences": [
                     {"runs": [each.baseline, place], **_difference_json(found)}
@@ -46,12 +46,12 @@ def comparison_json(comparisons: Sequence[Comparison], tolerance: float, by: str
     }
 
 
-def member_json(member: Member) -> dict[str, Any]:
-    result = member.result
+def run_json(run: NamedRun) -> dict[str, Any]:
+    result = run.result
     return {
-        "path": member.label,
-        "state": member.state,
-        "reason": member.reason or None,
+        "path": run.label,
+        "state": run.state,
+        "reason": run.reason or None,
         "launches": result.launches if result else None,
         "totals": {name: total_json(total) for name, total in result.totals.items()} if result else {},
         "steps": result.details.steps if result else None,
@@ -95,7 +95,7 @@ def _row_json(row: Row) -> dict[str, Any]:
 def view_rows(comparisons: Sequence[Comparison], by: str) -> pd.DataFrame:
     """Returns every row of a view for each run but the baseline, the largest change first."""
     rows = [
-        {"name": each.name, "run": each.members[place].label} | _row_json(row)
+        {"name": each.name, "run": each.runs[place].label} | _row_json(row)
         for each in comparisons
         for place in each.differences
         for row in each.rows(place, columns_of(by))
@@ -110,10 +110,10 @@ def comparison_rows(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     rows = []
     for each in comparisons:
         for name, agreement in each.metrics.items():
-            for place, member in enumerate(each.members):
+            for place, run in enumerate(each.runs):
                 row: dict[str, Any] = {"name": each.name, "metric": name, "verdict": agreement.verdict}
-                row |= {"spread": agreement.spread, "run": member.label, "value": amount(member.total(name))}
-                row |= {"unit": agreement.unit, "complete": member.settled(name)}
+                row |= {"spread": agreement.spread, "run": run.label, "value": amount(run.total(name))}
+                row |= {"unit": agreement.unit, "complete": run.is_complete(name)}
                 split = each.differences[place].splits.get(name) if place in each.differences else None
                 if split:
                     row |= {"difference": split.difference} | dict.fromkeys(causes.values(), 0)

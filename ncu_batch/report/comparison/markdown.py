@@ -30,7 +30,7 @@ def comparison_markdown(
 
 
 def _sections(comparison: Comparison, tolerance: float, by: str | None, top: int) -> Iterator[list[str]]:
-    yield [f"- **{letter(place)}**: {_code(run.label)}" for place, run in enumerate(comparison.members)]
+    yield [f"- **{letter(place)}**: {_code(run.label)}" for place, run in enumerate(comparison.runs)]
     yield _table(tables.figures(comparison))
     for _, sentence, change in slower.highlights(comparison):
         yield [re.sub(r"^--fail-if \S+(?=:)", lambda match: _code(match[0]), sentence)]

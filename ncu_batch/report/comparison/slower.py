@@ -63,14 +63,14 @@ def _change(comparison: Comparison, change: Change) -> str:
         for each, value, place in zip((change.before, change.after), change.values, change.runs, strict=True)
     )
     amount = relative(*change.values) + (" a step" if change.per_step else "")
-    medians = ", the medians of the repeats" if len(comparison.sides) < len(comparison.members) else ""
+    medians = ", the medians of the repeats" if len(comparison.sides) < len(comparison.runs) else ""
     return f"{amount} (from {' to '.join(values)}{medians})"
 
 
 def _gate_reason(comparison: Comparison, gate: Gate) -> str:
     change, name = gate.change, gate.change.name
     if gate.outcome != "unknown":
-        results = [comparison.members[place].result for place in change.runs]
+        results = [comparison.runs[place].result for place in change.runs]
         rowless = (
             any(isinstance(each, SavedReport) and not has_rows(each, ["module"]) for each in results)
             and name not in UTILISATION
@@ -78,7 +78,7 @@ def _gate_reason(comparison: Comparison, gate: Gate) -> str:
         hint = " To see which modules changed, save the report with --json --by module."
         return f"{name} {_change(comparison, change)}.{hint if rowless and gate.outcome == 'failed' else ''}"
     place, found = (change.runs[1], change.after) if change.before.complete else (change.runs[0], change.before)
-    run = comparison.members[place]
+    run = comparison.runs[place]
     if not run.trusted:
         return f"{letter(place)} has no result to trust."
     if found.value is not None:

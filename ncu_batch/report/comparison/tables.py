@@ -26,7 +26,7 @@ def overview(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     """Returns a row for each model."""
     rows = []
     for each in comparisons:
-        row: dict[str, object] = {"model": each.name, "runs": len(each.members)}
+        row: dict[str, object] = {"model": each.name, "runs": len(each.runs)}
         for name, found in each.metrics.items():
             row[name] = verdict_words(found.verdict) + (f", {wording.percent(found.spread)}" if found.spread else "")
         rows.append(row | ({"gate": each.outcome} if each.gates else {}))

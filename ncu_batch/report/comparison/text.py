@@ -44,12 +44,12 @@ def _sections(comparison: Comparison, tolerance: float, by: str | None, top: int
 
 def explanation(comparison: Comparison, tolerance: float) -> Iterator[list[str]]:
     """Yields the paragraphs on the runs, each metric's verdict, and the causes of each difference."""
-    members = comparison.members
-    width = max(len(member.label) for member in members)
+    runs = comparison.runs
+    width = max(len(run.label) for run in runs)
     yield [
-        f"{letter(place)}  {member.label:<{width}}  "
-        + (counted(member.result.launches, "launch") if member.result else member.state)
-        for place, member in enumerate(members)
+        f"{letter(place)}  {run.label:<{width}}  "
+        + (counted(run.result.launches, "launch") if run.result else run.state)
+        for place, run in enumerate(runs)
     ]
     for name, agreement in comparison.metrics.items():
         reason = wording.verdict_reason(agreement, tolerance)

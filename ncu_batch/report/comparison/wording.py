@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ncu_batch.comparison import Comparison, Member
+from ncu_batch.comparison import Comparison, NamedRun
 from ncu_batch.comparison.causes import Example, Launch, Split
 from ncu_batch.comparison.pairing import Cause
 from ncu_batch.comparison.verdicts import Agreement, Verdict
@@ -45,7 +45,7 @@ def tally(comparisons: Sequence[Comparison]) -> list[str]:
 
 
 def totals(comparison: Comparison, metric: str) -> list[str]:
-    return [headline(total) if (total := member.total(metric)) else "unknown" for member in comparison.members]
+    return [headline(total) if (total := run.total(metric)) else "unknown" for run in comparison.runs]
 
 
 def verdict_reason(agreement: Agreement, tolerance: float) -> str:
@@ -58,32 +58,32 @@ def verdict_reason(agreement: Agreement, tolerance: float) -> str:
     return "; ".join(facts)
 
 
-def shortfall(member: Member, metrics: list[str]) -> str:
+def shortfall(run: NamedRun, metrics: list[str]) -> str:
     """Says why some of a run's totals cannot be compared. Empty if all can."""
-    if member.reason or not member.result:
-        return member.reason or "It has no result."
+    if run.reason or not run.result:
+        return run.reason or "It has no result."
     for name in metrics:
-        total = member.total(name)
+        total = run.total(name)
         if total is None:
             return f"It has no {name}."
         if total.missing:
-            return f"{name} lacks {total.missing:,} of {counted(member.result.launches, 'launch')}."
+            return f"{name} lacks {total.missing:,} of {counted(run.result.launches, 'launch')}."
         if total.not_collected:
             return f"{name} lacks the counters for {', '.join(total.not_collected)}."
-        if not member.settled(name):
+        if not run.is_complete(name):
             return f"{name} lacks an unknown number of launches."
     return ""
 
 
 def remarks(comparison: Comparison) -> Iterator[str]:
-    members = comparison.members
+    runs = comparison.runs
     if comparison.left_out:
         some = ", ".join(comparison.left_out[:6]) + ", ..." * (len(comparison.left_out) > 6)
         yield f"Not compared, since not every run has them: {some}."
-    for place, member in enumerate(members):
-        if why := shortfall(member, list(comparison.metrics)):
+    for place, run in enumerate(runs):
+        if why := shortfall(run, list(comparison.metrics)):
             yield f"{letter(place)}: {why}"
-        for warning in member.result.warnings if member.result else ():
+        for warning in run.result.warnings if run.result else ():
             yield f"{letter(place)}: {warning}"
 
 
@@ -118,7 +118,7 @@ def causes(comparison: Comparison, place: int) -> Iterator[tuple[str, list[dict[
         agreement = comparison.metrics[name]
         disagree = agreement.verdict in ("different", "incomplete")
         if split.causes and (disagree or (agreement.exact and found.divergence)):
-            complete = all(comparison.members[at].settled(name) for at in (comparison.baseline, place))
+            complete = all(comparison.runs[at].is_complete(name) for at in (comparison.baseline, place))
             amount = f"{signed(split.difference)} {agreement.unit}".rstrip()
             yield f"{name}: {amount}{'' if complete else ' in what was measured'}", _causes(split, letters)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ncu_batch.comparison import Comparison, Member
+from ncu_batch.comparison import Comparison, NamedRun
 from ncu_batch.comparison.figures import Change
 from ncu_batch.comparison.gates import worst_outcome
 from ncu_batch.comparison.rows import has_rows
@@ -25,7 +25,7 @@ def comparison_page(sources: Sequence[str], comparisons: Sequence[Comparison], t
     title = " vs ".join(sources)
     if len(comparisons) == 1:
         return document([_view(title, comparisons[0], tolerance)])
-    rows = [(each.name, name, each.members, found) for each in comparisons for name, found in each.metrics.items()]
+    rows = [(each.name, name, each.runs, found) for each in comparisons for name, found in each.metrics.items()]
     links = {each.name: place for place, each in enumerate(comparisons, 1)}
     lacking = [
         notice("warn", each.name, "\n".join(remarks))
@@ -43,12 +43,12 @@ def comparison_page(sources: Sequence[str], comparisons: Sequence[Comparison], t
 
 
 def spread_table(
-    rows: Sequence[tuple[str, str, Sequence[Member], Agreement]], links: dict[str, int] | None = None
+    rows: Sequence[tuple[str, str, Sequence[NamedRun], Agreement]], links: dict[str, int] | None = None
 ) -> Block | None:
     """Returns a table with a row for each (model, metric, runs, agreement). It uses only complete totals."""
     whole = [
-        [value for member in members if member.settled(metric) and (value := amount(member.total(metric))) is not None]
-        for _, metric, members, _ in rows
+        [value for run in runs if run.is_complete(metric) and (value := amount(run.total(metric))) is not None]
+        for _, metric, runs, _ in rows
     ]
     found = [agreement for *_, agreement in rows]
     units = [agreement.unit for agreement in found]
@@ -66,25 +66,27 @@ def spread_table(
     )
 
 
-def flops_by_type(runs: Sequence[tuple[str, Member]]) -> Block | None:
-    totals = [(label, run.total(TENSOR_FLOPS), not run.settled(TENSOR_FLOPS)) for label, run in runs]
+def flops_by_type(runs: Sequence[tuple[str, NamedRun]]) -> Block | None:
+    totals = [(label, run.total(TENSOR_FLOPS), not run.is_complete(TENSOR_FLOPS)) for label, run in runs]
     rows = [(label, total.by_type, bound) for label, total, bound in totals if total]
     return section("Tensor FLOPs by type", blocks.stacks(rows, "flop"))
 
 
-def totals_column(metric: str, runs: Sequence[Member], **options: bool) -> Block:
+def totals_column(metric: str, runs: Sequence[NamedRun], **options: bool) -> Block:
     totals = [run.total(metric) for run in runs]
-    bounds = [bool(t and t.value is not None) and not run.settled(metric) for run, t in zip(runs, totals, strict=True)]
+    bounds = [
+        bool(t and t.value is not None) and not run.is_complete(metric) for run, t in zip(runs, totals, strict=True)
+    ]
     return numbers(metric, map(amount, totals), next(total.unit for total in totals if total), bounds=bounds, **options)
 
 
 def _view(title: str, comparison: Comparison, tolerance: float) -> Block:
-    members = comparison.members
-    complete = all(member.state == "complete" for member in members)
-    labelled = [(f"{letter(place)}: {member.label}", member) for place, member in enumerate(members)]
+    runs = comparison.runs
+    complete = all(run.state == "complete" for run in runs)
+    labelled = [(f"{letter(place)}: {run.label}", run) for place, run in enumerate(runs)]
     sections = [
         blocks.warnings((notice("warn", "", text) for text in wording.remarks(comparison)), complete),
-        section("Runs", blocks.cards([_run_card(comparison, place) for place in range(len(members))])),
+        section("Runs", blocks.cards([_run_card(comparison, place) for place in range(len(runs))])),
         section("Time and gates", notices(_highlights(comparison))),
         section("Figures", _figures(comparison)),
         section("Verdicts", blocks.cards(list(_cards(comparison, tolerance)))),
@@ -92,7 +94,7 @@ def _view(title: str, comparison: Comparison, tolerance: float) -> Block:
         *(_changes(comparison, place, by) for place in comparison.differences for by in ("module", "kernel")),
         flops_by_type(labelled),
     ]
-    facts = [comparison.name * (comparison.name != title), counted(len(members), "run")]
+    facts = [comparison.name * (comparison.name != title), counted(len(runs), "run")]
     return blocks.view("Comparison", title, _state([comparison]), facts, sections)
 
 
@@ -102,7 +104,7 @@ def _state(comparisons: Sequence[Comparison]) -> str:
 
 
 def _run_card(comparison: Comparison, place: int) -> Block:
-    run = comparison.members[place]
+    run = comparison.runs[place]
     setup = setup_of(run.result) if run.result else {}
     lines = [printable(text) for text in (setup.get("command"), setup.get("GPU"), run.state) if text]
     role = "baseline" if place == comparison.baseline else "compared with " + letter(comparison.baseline)
@@ -136,7 +138,7 @@ def _cards(comparison: Comparison, tolerance: float) -> Iterator[Block]:
 
 def _figures(comparison: Comparison) -> Block | None:
     """Returns a table with a row for each figure: the totals, time, analytic FLOPs and utilisation."""
-    names, places = comparison.figure_names, range(len(comparison.members))
+    names, places = comparison.figure_names, range(len(comparison.runs))
     units = [max(comparison.figure(place, name).unit for place in places) for name in names]
     drawn = [_UNITS.get(unit, (unit, 1)) for unit in units]
     columns = []
@@ -157,7 +159,7 @@ def _figures(comparison: Comparison) -> Block | None:
 def _changes(comparison: Comparison, place: int, by: str) -> Block | None:
     """Returns the rows of a view that changed. A module's row leaves out its children."""
     runs, units = (comparison.baseline, place), comparison.row_figures
-    if not all((result := comparison.members[at].result) and has_rows(result, [by]) for at in runs):
+    if not all((result := comparison.runs[at].result) and has_rows(result, [by]) for at in runs):
         return None
     rows = [row for row in comparison.rows(place, [by]) if any(map(row.difference, units))]
     first = next(iter(units))

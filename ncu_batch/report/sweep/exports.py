@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ncu_batch.comparison.verdicts import amount
-from ncu_batch.report.comparison.exports import member_json
+from ncu_batch.report.comparison.exports import run_json
 from ncu_batch.report.data import FORMAT
 from ncu_batch.report.sweep.models import Model, SweepRun, coverage, sweep_metrics, sweep_sizes
 from ncu_batch.totals.breakdown import ANALYTIC
@@ -30,7 +30,7 @@ def sweep_rows(models: Sequence[Model]) -> pd.DataFrame:
         row |= {f"{what}s": model.shown.sizes.get(what) for what in sizes}
         for name in metrics:
             total, agreed = shown.total(name), model.agreement(name)
-            row |= {name: amount(total), f"{name} complete": shown.settled(name)}
+            row |= {name: amount(total), f"{name} complete": shown.is_complete(name)}
             row |= {f"{name} per {what}": model.per(total.value if total else None, what) for what in sizes}
             row[f"{name} coverage"] = coverage(total)
             row |= {f"{name} spread": agreed and agreed.spread, f"{name} verdict": agreed and agreed.verdict}
@@ -48,7 +48,7 @@ def sweep_json(path: str, models: Sequence[Model]) -> dict[str, Any]:
 
 
 def _model_json(model: Model) -> dict[str, Any]:
-    shown, sizes = member_json(model.shown), sweep_sizes([model])
+    shown, sizes = run_json(model.shown), sweep_sizes([model])
     for name, total in shown["totals"].items():
         total |= {f"per_{what}": model.per(total["value"], what) for what in sizes}
         if agreed := model.agreement(name):
@@ -66,7 +66,7 @@ def _model_json(model: Model) -> dict[str, Any]:
         "totals": shown["totals"],
         ANALYTIC: analytic if model.analytic is not None else None,
         "efficiency": _efficiency_json(model.shown),
-        "runs": [member_json(run) | {"efficiency": _efficiency_json(run)} for run in model.repeats],
+        "runs": [run_json(run) | {"efficiency": _efficiency_json(run)} for run in model.repeats],
     }
 
 

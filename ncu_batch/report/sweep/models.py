@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ncu_batch.comparison import Member, metrics_of
+from ncu_batch.comparison import NamedRun, metrics_of
 from ncu_batch.comparison.verdicts import Agreement, agreement
 from ncu_batch.efficiency import Utilisation, utilisation
 from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
@@ -21,7 +21,7 @@ _FROM_WORST = ("failed", "incomplete", "running", "unfinished", "waiting", "comp
 
 
 @dataclass(frozen=True)
-class SweepRun(Member):
+class SweepRun(NamedRun):
     """One run of a sweep, begun or not. Its `label` is its folder."""
 
     sizes: Mapping[str, int | None] = field(default_factory=dict)  # the `sample`s and `token`s in its window
@@ -71,7 +71,7 @@ class Model:
 
         def merit(run: SweepRun) -> tuple[bool, bool, bool, int]:
             totals = run.result.totals if run.result else {}
-            whole = bool(totals) and all(map(run.settled, totals))
+            whole = bool(totals) and all(map(run.is_complete, totals))
             return whole, run.trusted, bool(totals), -sum(total.missing for total in totals.values())
 
         return max(range(len(self.repeats)), key=lambda place: merit(self.repeats[place]))

@@ -48,7 +48,7 @@ def _readable(model: Model, metrics: list[str], sizes: list[str]) -> dict[str, s
             return "" if shown.result and total is None else "?"
         if total.value is None:
             return f"mean {number(value)}"
-        return ("" if shown.settled(name) else ">= ") + (number(value) if whole else scaled(value, total.unit))
+        return ("" if shown.is_complete(name) else ">= ") + (number(value) if whole else scaled(value, total.unit))
 
     for name in metrics[:1]:
         total = shown.total(name)

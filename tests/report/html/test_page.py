@@ -7,9 +7,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from compare.made import BF16, DRAM, FLOPS, launch, result
+from made_launches import BF16, DRAM, FLOPS, launch, result
 
-from ncu_batch.comparison import Member, compare
+from ncu_batch.comparison import NamedRun, compare
 from ncu_batch.comparison.gates import parse_condition
 from ncu_batch.model.details import SkippedKernel, Timing
 from ncu_batch.report.html import comparison_page, run_page, sweep_page
@@ -38,14 +38,14 @@ def sweep(name="net"):
         return Model(name, name, tuple(SweepRun(**vars(run), sizes={"sample": 2}) for run in runs))
 
     return [
-        model(name, *(Member(name, traffic(name, value, module=name)) for value in (8000, 8805))),
-        model("partial", Member("run", traffic(value=None), "incomplete")),
-        model("broken", Member("run", None, "failed", f"It crashed in {name}.")),
+        model(name, *(NamedRun(name, traffic(name, value, module=name)) for value in (8000, 8805))),
+        model("partial", NamedRun("run", traffic(value=None), "incomplete")),
+        model("broken", NamedRun("run", None, "failed", f"It crashed in {name}.")),
     ]
 
 
 def pages(name):
-    one, other = (Member(name, traffic(name, value, module=name, op=name)) for value in (8000, 9000))
+    one, other = (NamedRun(name, traffic(name, value, module=name, op=name)) for value in (8000, 9000))
     return [
         run_page(one.result),
         sweep_page(name, sweep(name)),
@@ -338,7 +338,7 @@ def test_the_roofs_are_the_cards(opened):
 
 def test_a_comparison_shows_its_runs_analytic_flops_and_time(opened):
     def run(label, duration):
-        return Member(label, result([launch("gemm", 8, module="net.fc", analytic_flops=6, duration=duration)]))
+        return NamedRun(label, result([launch("gemm", 8, module="net.fc", analytic_flops=6, duration=duration)]))
 
     found = compare("", [run("old", 1000), run("new", 3000)], conditions=[parse_condition("time>+5%")])
     page = opened(comparison_page(["old", "new"], [found], 0.05))
