@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from made_launches import BF16, DRAM, FLOPS, launch, result
+from made_launches import BF16, DRAM, FLOPS, TIME, launch, result
 
 import ncu_batch
 from ncu_batch.cli import main
@@ -58,6 +58,7 @@ def test_a_large_change_of_time_is_mentioned_and_leaves_the_verdict_alone():
     assert text.endswith("Verdict: identical\n") and exit_code(slower) == 0
     assert "B is faster" in comparison_text(compared(net(), net(1e6)), 0.05)
     assert "time" not in comparison_text(compared(net(), net(4.3e6)), 0.05)
+    assert "Not compared" not in comparison_text(compared(net(formulas=(FLOPS, TIME)), net()), 0.05)
 
 
 def test_a_gate_fails_a_slower_copy_and_names_the_module():

@@ -77,8 +77,9 @@ def shortfall(run: NamedRun, metrics: list[str]) -> str:
 
 def remarks(comparison: Comparison) -> Iterator[str]:
     runs = comparison.runs
-    if comparison.left_out:
-        some = ", ".join(comparison.left_out[:6]) + ", ..." * (len(comparison.left_out) > 6)
+    # Time is compared as a figure even if only one run had it as a metric.
+    if left_out := [name for name in comparison.left_out if not all(name in each for each in comparison.figures)]:
+        some = ", ".join(left_out[:6]) + (f" and {len(left_out) - 6} more" if len(left_out) > 6 else "")
         yield f"Not compared, since not every run has them: {some}."
     for place, run in enumerate(runs):
         if why := shortfall(run, list(comparison.metrics)):
