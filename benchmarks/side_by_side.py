@@ -17,19 +17,16 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from ncu_batch import engines
-from ncu_batch.collect import preflight
 from ncu_batch.formats.report import read_report
-from ncu_batch.model.request import Request
 from ncu_batch.runs import load, open_run
 
 WORKLOADS = Path(__file__).parents[1] / "tests" / "workloads"
@@ -37,8 +34,6 @@ OPS = "sm__ops_path_tensor_{}.sum"
 FLOATING = [OPS.format(f"src_{kind}") for kind in ("fp16", "bf16_dst_fp32", "tf32_dst_fp32", "fp8", "fp64")]
 SEVEN = [*FLOATING, OPS.format("src_int8"), OPS.format("src_int1")]
 LEAN = ["--cache-control", "none", "--import-sass", "off", "--apply-rules", "off"]
-# The command line, which then prints its own CPU time, without the profilers'.
-NCU_BATCH = "import sys, time, ncu_batch.cli; s = ncu_batch.cli.main(); print(time.process_time()); sys.exit(s)"
 Figures = dict[str, Any]
 
 
@@ -50,10 +45,12 @@ class Work:
     shorter: str | None = None  # the same model in fewer steps, whose samples serve here too
     sample: int = 200  # launches that the plain command is timed on
     runs: str | None = None  # the folder for ncu-batch's runs
+    script: str = "zoo.py"
+    flags: tuple[str, ...] = ()  # for ncu-batch
 
     @property
     def command(self) -> list[str]:
-        return [sys.executable, str(WORKLOADS / "zoo.py"), self.model, str(self.steps)]
+        return [sys.executable, str(WORKLOADS / self.script), self.model, str(self.steps)]
 
 
 WORK = {
@@ -61,6 +58,11 @@ WORK = {
     "resnet50 10": Work("resnet50", 10, FLOATING[:1]),
     "gpt_train 10": Work("gpt_train", 10, FLOATING[1:2]),
     "gpt_train 100": Work("gpt_train", 100, FLOATING[1:2], "gpt_train 10"),
+    # These have ten steps, so that the program alone ends where the window does.
+    "hf_trainer": Work("hf_trainer", 10, [], script="apps.py", flags=("--steps", "5:10")),
+    "compiled_gpt": Work("compiled_gpt", 10, [], script="apps.py", flags=("--steps", "5:10")),
+    "vision": Work("vision", 10, [], script="apps.py", flags=("--steps", "5:10")),
+    "flax_mlp": Work("flax_mlp", 20, [], script="apps.py", flags=("--engine", "cupti")),
 }
 
 
@@ -95,46 +97,43 @@ def under_ncu(work: Work, counters: list[str], flags: list[str], launches: int, 
     }
 
 
-@contextmanager
-def guardians() -> Iterator[dict[int, float]]:
-    """The CPU seconds of ncu-batch's helper processes, whose children are the profilers, as last seen."""
-    seconds: dict[int, float] = {}
-    done = threading.Event()
+def watched(work: Work, command: list[str]) -> Figures:
+    """Wall time, the time of the program's profiler region by its own clock, and the program's peak memory."""
+    peak, done = [0], threading.Event()
 
     def look() -> None:
-        while not done.wait(0.5):
+        while not done.wait(0.25):
             for process in psutil.Process().children(recursive=True):
-                with suppress(psutil.Error):
-                    if any("process.guardian" in word for word in process.cmdline()):
-                        seconds[process.pid] = sum(process.cpu_times()[:2])
+                with suppress(psutil.Error, OSError, IndexError):
+                    if process.cmdline() == work.command:
+                        status = Path(f"/proc/{process.pid}/status").read_text()
+                        peak[0] = max(peak[0], int(re.findall(r"VmHWM:\s*(\d+)", status)[0]))
 
     with ThreadPoolExecutor(1) as pool:
         pool.submit(look)
         try:
-            yield seconds
+            seconds, lines = timed(command)
         finally:
             done.set()
+    region = [float(line.split()[1]) for _, line in lines if line.startswith("region_s")]
+    return {"seconds": seconds, "region_seconds": region[-1] if region else None, "peak_megabytes": peak[0] // 1024}
 
 
-def ours(work: Work, *flags: str, cold: bool = True) -> Figures:
-    if cold:  # as if this model had never been measured
-        shutil.rmtree(Path(os.environ["XDG_CACHE_HOME"], "ncu-batch", "code"), ignore_errors=True)
+def ours(work: Work, *flags: str) -> Figures:
+    """With empty caches of ours."""
+    shutil.rmtree(Path(os.environ["XDG_CACHE_HOME"], "ncu-batch"), ignore_errors=True)
     folder = tempfile.mkdtemp(prefix=f"{work.model}-{work.steps}-", dir=work.runs)
-    with guardians() as helpers:
-        seconds, lines = timed(
-            [sys.executable, "-c", NCU_BATCH, "run", "-q", "-o", folder, *flags, "--", *work.command]
-        )
+    run = [sys.executable, "-m", "ncu_batch", "run", "-o", folder, *work.flags, *flags]
+    figures = watched(work, [*run, "--", *work.command])
     attempts, result = open_run(folder).attempts, load(folder)
     sizes = result.table.launches["kernel"].value_counts()
-    return {
-        "seconds": seconds,
+    return figures | {
         "answer": result.totals["tensor_flops"].value,
-        "own_cpu_seconds": float(lines[-1][1]) + sum(helpers.values()),
-        "attempts": [{"why": a.plan.why, "seconds": a.outcome.seconds, "pace": a.outcome.pace} for a in attempts],
+        "attempts": [{"why": a.plan.why, "seconds": a.outcome.seconds} for a in attempts],
         "starts": result.details.starts,
         "launches": result.launches,
         "kernels": {str(name): int(count) for name, count in sizes.items()},
-        "environment": {key: result.details.environment[key] for key in ("gpu", "driver", "ncu", "software")},
+        "environment": {key: result.details.environment[key] for key in ("gpu", "driver", "cupti", "software")},
     }
 
 
@@ -183,9 +182,9 @@ def lengthened(sample: Figures, steps: int, more_steps: int) -> Figures:
 
 
 WAYS: dict[str, Callable[[Work, Figures], Figures]] = {
-    "program alone": lambda work, _: {"seconds": timed(work.command)[0]},
+    "program alone": lambda work, _: watched(work, work.command),
     "ncu-batch": lambda work, _: ours(work),
-    "ncu-batch, again": lambda work, _: ours(work, cold=False),
+    "ncu-batch, ncu engine": lambda work, _: ours(work, "--engine", "ncu"),
     "ncu-batch, totals only": lambda work, _: ours(work, "--strategy", "range", "--no-annotate"),
     "plain": lambda work, known: under_ncu(work, SEVEN, [], known["ncu-batch"]["launches"], work.sample),
     "expert": lambda work, known: under_ncu(work, work.right_counters, LEAN, known["ncu-batch"]["launches"], 400),
@@ -207,12 +206,6 @@ def table(figures: dict[str, Figures]) -> str:
     return "\n".join(rows)
 
 
-def ask_once() -> None:
-    """What ncu-batch asks only on its first run on a machine, which no timing is to include."""
-    request = Request((sys.executable,), ".")
-    list(engines.get("ncu").checks(request, preflight.survey(request, os.environ), os.environ))
-
-
 def measure(work: Work, way: str, known: Figures, shorter: Figures) -> Figures:
     if work.shorter and "step_seconds" in shorter.get(way, {}):
         return lengthened(shorter[way], WORK[work.shorter].steps, work.steps)
@@ -223,7 +216,7 @@ def measure(work: Work, way: str, known: Figures, shorter: Figures) -> Figures:
 
 
 def main() -> None:
-    rows = [f"{name}: {way}" for name in WORK for way in WAYS]
+    rows = [f"{name}: {way}" for name, work in WORK.items() for way in list(WAYS)[: None if work.right_counters else 2]]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--rows", nargs="*", choices=rows, default=rows, metavar="'WORK: WAY'", help="default: all")
@@ -233,12 +226,11 @@ def main() -> None:
     figures = json.loads(args.output.read_text()) if args.output.exists() else {}
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["XDG_CACHE_HOME"] = scratch
-        if any("ncu-batch" in row for row in args.rows):
-            ask_once()
         for name, way in (row.split(": ") for row in args.rows):
             work = replace(WORK[name], sample=args.sample, runs=args.runs or scratch)
             known = figures.setdefault(name, {})
             known[way] = measure(work, way, known, figures.get(work.shorter, {}))
+            print(f"{name}: {way}: {known[way].get('seconds') or known[way]['label']}", file=sys.stderr)
             args.output.write_text(json.dumps(figures, indent=1) + "\n")
     print(table(figures))
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bitset>
 #include <cstring>
+#include <future>
 #include <memory>
 
 #include "records.h"
@@ -34,6 +35,24 @@ CounterSet counters_moved(std::string_view instructions) {
 
 bool holds_any(const std::string& name, const std::vector<std::string>& parts) {
   return std::any_of(parts.begin(), parts.end(), [&](const auto& part) { return name.find(part) != name.npos; });
+}
+
+// The CUDA runtime launches by a handle whose module the driver loads only inside the launch, which is too late to
+// choose counters. Another thread loads it, since CUPTI does not promise callbacks for calls made inside one.
+CUmodule load_module_of(CUfunction function) {
+  CUcontext context = nullptr;
+  DRIVER(cuCtxGetCurrent, &context);
+  auto load = [&]() -> CUmodule {
+    DRIVER(cuCtxSetCurrent, context);
+    CUmodule module = nullptr;
+    if (DRIVER_TRY(cuFuncGetModule, &module, function) == CUDA_SUCCESS) return module;
+    CUfunction loaded = nullptr;
+    if (DRIVER_TRY(cuKernelGetFunction, &loaded, reinterpret_cast<CUkernel>(function)) == CUDA_SUCCESS) {
+      DRIVER_TRY(cuFuncGetModule, &module, loaded);
+    }
+    return module;
+  };
+  return std::async(std::launch::async, load).get();
 }
 
 }  // namespace
@@ -79,10 +98,9 @@ const Work& Kernels::kernel(CUfunction function, const char* name) {
 
 // Where several modules have the name and the driver does not say which is meant, the kernel is taken to be any.
 std::vector<Cubins::Code> Kernels::code_of(CUfunction function, const std::string& name) {
-  if (holds_any(name, order()->collectives)) return {};
+  if (order()->patterns.empty() || holds_any(name, order()->collectives)) return {};
+  CUmodule handle = load_module_of(function);
   std::vector<Cubins::Code> codes = cubins_.find(name);
-  CUmodule handle = nullptr;
-  if (codes.size() < 2 || DRIVER_TRY(cuFuncGetModule, &handle, function) != CUDA_SUCCESS) return codes;
   const std::lock_guard lock(handles_mutex_);
   const auto module = handles_.find(handle);
   for (const Cubins::Code& code : codes) {
@@ -106,9 +124,7 @@ Work Kernels::describe(const std::string& name, const std::vector<Cubins::Code>&
     const auto known = order()->known_code.find(hash);
     work.needs |= known == order()->known_code.end() ? counters_moved(code.instructions) : known->second;
   }
-  if (codes.empty() && !work.collective) {
-    for (const Pattern& pattern : order()->patterns) work.needs |= pattern.counters;
-  }
+  work.unknown = codes.empty() && !work.collective && !order()->patterns.empty();
   const std::vector<std::string> hashes(distinct.begin(), distinct.end());
   const auto [place, is_new] = by_code_.emplace(std::pair(name, hashes), kernels_.size() + 1);
   work.kernel = place->second;
@@ -190,6 +206,7 @@ void Kernels::publish(CUgraphExec executable, const Contents& contents) {
   work = Work{0, ++graph_count_};
   for (const uint32_t id : contents.kernels) {
     work.needs |= kernels_[id - 1].needs;
+    work.unknown |= kernels_[id - 1].unknown;
     work.collective |= kernels_[id - 1].collective;
   }
   work.joined = order()->joined.count("(graph)");

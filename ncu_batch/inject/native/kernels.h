@@ -15,6 +15,7 @@ struct Work {
   uint32_t kernel = 0, graph = 0;  // the id in the records
   CounterSet needs = 0;
   bool joined = false, delay = false, collective = false;
+  bool unknown = false;  // its code was not found, so it must not share a range with known work
 };
 
 std::string demangled(const char* name);

@@ -8,7 +8,6 @@
 
 namespace {
 
-constexpr size_t most_ranges = 128;                    // between two decodes; each takes 81 KB on Hopper
 constexpr uint64_t longest_undecoded = 2'000'000'000;  // what a kill may lose
 constexpr int busy_tries = 10;                         // another process may be about to let go of the GPU
 
@@ -86,13 +85,18 @@ void Profiler::enable() {
 }
 
 void Profiler::start(CounterSet counters) {
+  if (getenv("NB_REENABLE") && counters != counters_) disable();
   if (!object_) enable();
   Config& chosen = config(counters);
   PARAMETERS(CUpti_RangeProfiler_GetCounterDataSize_Params, size);
   size.pRangeProfilerObject = object_;
-  size.pMetricNames = chosen.names.data();
-  size.numMetrics = chosen.names.size();
-  size.maxNumOfRanges = size.maxNumRangeTreeNodes = most_ranges;
+  // CUPTI lays out every later image for the counters of the first, so each has room for all.
+  std::vector<const char*> all;
+  for (const std::string& name : order()->counters) all.push_back(name.c_str());
+  if (getenv("NB_REENABLE")) all = chosen.names;
+  size.pMetricNames = all.data();
+  size.numMetrics = all.size();
+  size.maxNumOfRanges = size.maxNumRangeTreeNodes = capacity_;
   CUPTI(cuptiRangeProfilerGetCounterDataSize, &size);
   data_.assign(size.counterDataSize, 0);
 
@@ -111,7 +115,7 @@ void Profiler::start(CounterSet counters) {
   settings.pCounterDataImage = data_.data();
   settings.range = CUPTI_UserRange;
   settings.replayMode = CUPTI_UserReplay;
-  settings.maxRangesPerPass = most_ranges;
+  settings.maxRangesPerPass = capacity_;
   settings.numNestingLevels = settings.minNestingLevel = settings.targetNestingLevel = 1;
   CUPTI(cuptiRangeProfilerSetConfig, &settings);
 
@@ -125,7 +129,7 @@ void Profiler::start(CounterSet counters) {
 void Profiler::open_range(uint32_t id, CounterSet counters) {
   if (!is_open_) DRIVER(cuCtxSynchronize, );  // what was launched outside any range must not run into this one
   close_range();
-  if (counters != counters_ || ranges_.size() == most_ranges || now() - started_at_ > longest_undecoded) decode();
+  if (counters != counters_ || ranges_.size() == capacity_ || now() - started_at_ > longest_undecoded) decode();
   if (ranges_.empty()) start(counters);
   const std::string name = std::to_string(id);
   PARAMETERS(CUpti_RangeProfiler_PushRange_Params, push);
@@ -152,6 +156,8 @@ void Profiler::decode() {
   if (ranges_.empty()) return;
   const auto ranges = std::exchange(ranges_, {});
   const auto launches = std::exchange(launches_, {});
+  // A large image is slow to prepare, which hurts where the counters change every few launches.
+  capacity_ = static_cast<uint32_t>(std::min<size_t>(4 * ranges.size(), most_ranges));
   PARAMETERS(CUpti_RangeProfiler_Stop_Params, stop);
   stop.pRangeProfilerObject = object_;
   CUPTI(cuptiRangeProfilerStop, &stop);

@@ -36,6 +36,8 @@ class Profiler {
     bool one_pass = false;
   };
 
+  static constexpr uint32_t most_ranges = 128;  // between two decodes; each takes 81 KB on Hopper
+
   Config& config(CounterSet counters);
   void enable();
   void start(CounterSet counters);
@@ -48,6 +50,7 @@ class Profiler {
   std::vector<uint8_t> data_;
   CounterSet counters_ = 0;
   std::vector<uint32_t> ranges_, launches_;  // not yet decoded
+  uint32_t capacity_ = most_ranges;
   bool is_open_ = false;
   uint64_t opened_at_ = 0, started_at_ = 0;
 };

@@ -105,7 +105,7 @@ void Session::place_boundary(CUcontext handle, Context& own, const Work& work) {
   const bool at_step_end = finished_steps() != steps_at_last_launch_;
   const bool may_wait = !delayed_ && (!has_collectives_ || at_step_end);
   const uint64_t skip = had_region_ == order()->wait_for_region ? order()->skip : 0;  // it was counted in that window
-  const bool wants_own_value = order()->per_launch && work.needs && status_.launches >= skip;
+  const bool wants_own_value = order()->per_launch && (work.needs || work.unknown) && status_.launches >= skip;
   const bool chosen = is_open && may_wait && (wants_own_value || work.delay || tick_is_due(profiler));
   const bool forced = (needed || (work.delay && profiler.counters())) && (!is_open || !is_covered);
   if (!chosen && !forced) return;

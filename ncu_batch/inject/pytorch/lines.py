@@ -60,6 +60,7 @@ class Lines:
     def __init__(self, torch: Any, mark: Mark) -> None:
         self._mark, self._thread, self._code = mark, _Thread(), OwnCode(torch)
         self._on = False
+        self._monitored: Dict[int, Any] = {}
 
     def start(self) -> None:
         if not _MONITORING and sys.gettrace() is not None:
@@ -70,9 +71,11 @@ class Lines:
         self._on = True
 
     def stop(self) -> None:
-        """Stop marking. The callbacks remove themselves when they are next called, in whichever thread."""
+        """Stop marking. Trace functions remove themselves when they are next called, in whichever thread."""
         if self._on:
             self._on = False
+            for event in self._monitored:  # or they would run while Python shuts down
+                _MONITORING.register_callback(_TOOL, event, None)
             self._move("", 0)
 
     def _move(self, file: str, line: int) -> None:
@@ -102,6 +105,7 @@ class Lines:
             return self._leave(sys._getframe(1)) if self._on else _MONITORING.DISABLE
 
         callbacks = {events.PY_START: started, events.LINE: reached, events.PY_RETURN: left, events.PY_YIELD: left}
+        self._monitored = callbacks
         _MONITORING.use_tool_id(_TOOL, "ncu-batch")
         for event, callback in callbacks.items():
             _MONITORING.register_callback(_TOOL, event, callback)
