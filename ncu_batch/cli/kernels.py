@@ -45,17 +45,8 @@ def main(args: argparse.Namespace) -> int:
     table = view(result, "launch" if args.launches else "kernel")
     if args.format == "json":
         counts = {"launches": result.launches, "kernels": result.kernels}
-        print(
-            json.dumps(
-                {
-                    "format": FORMAT,
-                    **counts,
-                    "warnings": result.warnings,
-                    **details_json(result.details),
-                    "rows": records(table),
-                }
-            )
-        )
+        rest = {"warnings": result.warnings, **details_json(result.details), "rows": records(table)}
+        print(json.dumps({"format": FORMAT, **counts, **rest}))
     else:
         print_view(table, result, args.format)
         lines = [f"{counted(result.launches, 'launch')} of {counted(result.kernels, 'kernel')}", *remarks(result)]

@@ -1,1 +1,1 @@
-"""The measuring loop: preflight, inventory, attempts."""
+"""Measures a run: checks the machine, then runs attempts until the plan says stop."""

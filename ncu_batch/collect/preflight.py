@@ -1,4 +1,4 @@
-"""All that can be checked before the program starts."""
+"""Checks the machine and the request before the program starts."""
 
 import os
 import shutil
@@ -76,7 +76,7 @@ def chip_for(gpus: list[gpu.Gpu]) -> Chip:
 
 
 def check_room(folder: Path) -> int:
-    """The bytes free where the run goes. The trace and the program's output pass through the temporary folder."""
+    """Returns the bytes free where the run goes. Raises if that place or the temporary folder is nearly full."""
     folder = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     for place, fix in ((Path(tempfile.gettempdir()), "set TMPDIR"), (folder, "choose another folder with -o")):
         if (free := shutil.disk_usage(place).free) < ROOM_TO_BEGIN:

@@ -1,4 +1,4 @@
-"""What a run was made with, and whether that still holds when it is resumed."""
+"""Records the machine and the program's files, and checks on a resume that they have not changed."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""From a trace of the whole program to the inventory of its window."""
+"""Turns a trace of the whole program into the inventory of its window. Both engines use it."""
 
 import json
 import os
@@ -21,10 +21,11 @@ from ncu_batch.process.process_list import ProcessRecord, stable_names
 from ncu_batch.store.fingerprints import fingerprints
 
 InjectedFacts = Mapping[str, Mapping[int, list[Any]]]  # what injected code told us, by kind and process
+_TRACE_ONLY = ["pid", "call", "context", "footprint", "thread_name"]
 
 
 def build_inventory(
-    trace: Trace, members: dict[int, ProcessRecord], told: InjectedFacts, request: Request
+    trace: Trace, processes: dict[int, ProcessRecord], injected: InjectedFacts, request: Request
 ) -> Inventory | None:
     """Returns None if the window holds no launch to measure. Extra columns of the trace's launches pass through."""
     everything, scope = trace.launches, request.scope
@@ -32,8 +33,8 @@ def build_inventory(
         return None
     has_region = bool(trace.markers["opens"].any())
     inside = _in_region(trace) if has_region or scope.steps else np.ones(len(everything), dtype=np.bool_)
-    talks = _where(everything["kernel"], is_communication)
-    measurable = np.flatnonzero(inside & ~talks)
+    collective = _where(everything["kernel"], is_communication)
+    measurable = np.flatnonzero(inside & ~collective)
     limited = scope.max_launches is not None and len(measurable) >= scope.max_launches
     keep = measurable[: scope.max_launches]
     if not len(keep):
@@ -41,7 +42,7 @@ def build_inventory(
     if limited:
         inside[keep[-1] + 1 :] = False
 
-    names = stable_names(members, trace.cuda_pids)
+    names = stable_names(processes, trace.cuda_pids)
     everything = everything.assign(
         process=everything["pid"].map(names).astype("category"),
         graph=_where(everything["call"], lambda call: "Graph" in call),
@@ -50,8 +51,8 @@ def build_inventory(
     window = pd.concat([everything.iloc[keep], labels.columns.iloc[keep].set_axis(everything.index[keep])], axis=1)
     pids = window["pid"].unique().tolist()
     kernels = set(window["kernel"].unique().tolist())
-    hosts = told.get("python", {}).get(pids[0], []) if len(pids) == 1 and not trace.own_contexts else []
-    sources = sorted({path for lists in told.get("sources", {}).values() for paths in lists for path in paths})
+    hosts = injected.get("python", {}).get(pids[0], []) if len(pids) == 1 and not trace.own_contexts else []
+    sources = sorted({path for lists in injected.get("sources", {}).values() for paths in lists for path in paths})
     facts = ProgramInfo(
         window="steps" if scope.steps else "region" if has_region else "program",
         regions=_regions(trace, pids),
@@ -64,17 +65,17 @@ def build_inventory(
         jit=tuple(sorted(_may_be_jit(everything) & kernels)),
         contexts=len(window[["pid", "context"]].drop_duplicates()),
         marker_host=hosts[-1] if hosts else None,
-        communication=_communication(everything[inside & talks]),
-        software={k: v for pid in pids for found in told.get("software", {}).get(pid, []) for k, v in found.items()},
+        communication=_communication(everything[inside & collective]),
+        software={
+            k: v for pid in pids for found in injected.get("software", {}).get(pid, []) for k, v in found.items()
+        },
         sources=fingerprints((os.path.relpath(path, request.cwd) for path in sources), request.cwd),
         modules=labels.modules,
-        notes=tuple(dict.fromkeys([*labels.notes, *(n for notes in told.get("note", {}).values() for n in notes)])),
+        notes=tuple(dict.fromkeys([*labels.notes, *(n for notes in injected.get("note", {}).values() for n in notes)])),
         warnings=(*trace.warnings, *_warnings(everything, keep, request)),
         timing=timed_stretch(trace.launches, trace.copies, trace.nvtx),
     )
-    window = window.drop(columns=["pid", "call", "context", "footprint", "thread_name"], errors="ignore").reset_index(
-        drop=True
-    )
+    window = window.drop(columns=_TRACE_ONLY, errors="ignore").reset_index(drop=True)
     for column in window.select_dtypes("category"):
         window[column] = window[column].cat.remove_unused_categories()
     return Inventory(window, facts)
@@ -85,7 +86,7 @@ def _where(column: "pd.Series[Any]", test: Any) -> Mask:
 
 
 def _in_region(trace: Trace) -> Mask:
-    """A launch is inside if the last marker before it, in its own process, was a start."""
+    """Returns, for each launch, whether the last marker before it in its own process was a start."""
     inside = np.zeros(len(trace.launches), dtype=np.bool_)
     for pid, markers in trace.markers.groupby("pid"):
         own = trace.launches["pid"].to_numpy() == pid
@@ -100,7 +101,7 @@ def _regions(trace: Trace, pids: list[int]) -> int:
 
 
 def _lost_its_end(trace: Trace, pid: int, has_region: bool) -> bool:
-    """A tracer keeps launches in a buffer, which a profiler stop saves, and a sudden exit loses."""
+    """True if the process's last launches may be lost. A profiler stop saves the buffer; a sudden exit does not."""
     if pid not in trace.unflushed_pids:
         return False
     markers = trace.markers[trace.markers["pid"] == pid]
@@ -112,7 +113,7 @@ def _lost_its_end(trace: Trace, pid: int, has_region: bool) -> bool:
 
 
 def _may_be_jit(launches: pd.DataFrame) -> set[str]:
-    """Names that could stand for several kernels. Without a hash of the code, this errs on the side of doubt.
+    """Returns the names that could stand for several kernels. Without a hash of the code, it errs towards doubt.
 
     A name is beyond doubt only as a mangled C++ name, launched through the runtime API (as code compiled into a
     program or library is), with one register and shared-memory footprint, by one process. Two processes may have loaded
@@ -152,7 +153,7 @@ def _warnings(everything: pd.DataFrame, keep: Any, request: Request) -> list[str
 
 
 def listed(inventory: Inventory, keep: Mask) -> pd.DataFrame:
-    """Some launches as reports show them, each with its `index` in the window."""
+    """Returns the kept launches as reports show them, each with its `index` in the window."""
     return with_index(inventory.launches.drop(columns=["issued", "graph"], errors="ignore"), keep)
 
 
@@ -164,21 +165,21 @@ def with_index(launches: pd.DataFrame, keep: Mask) -> pd.DataFrame:
 
 def read_facts(facts: Path) -> InjectedFacts:
     """Returns what the injected code wrote into this folder."""
-    told: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    injected: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for file in facts.glob("*.jsonl"):
         for line in file.read_text().splitlines():
             with suppress(ValueError):  # the process was killed in mid-line
                 kind, value = json.loads(line)
-                told[kind][int(file.stem)].append(value)
-    return told
+                injected[kind][int(file.stem)].append(value)
+    return injected
 
 
-def too_few_steps(request: Request, told: InjectedFacts) -> str:
+def too_few_steps(request: Request, injected: InjectedFacts) -> str:
     """Returns the message for a program that ended before `--steps` did, or an empty one."""
-    steps, counted = request.scope.steps, max((counts[-1] for counts in told["steps"].values()), default=0)
+    steps, counted = request.scope.steps, max((counts[-1] for counts in injected["steps"].values()), default=0)
     if not steps or counted >= steps[1]:
         return ""
     detail = f"--steps {steps[0]}:{steps[1]} needs {steps[1]} steps, and the program ended after {counted}."
-    if not told["torch"]:
+    if not injected["torch"]:
         detail += " Steps are counted in PyTorch programs only, and not under python -I or -S: use --max-launches."
     return detail

@@ -1,4 +1,4 @@
-"""One sitting at a run: the machine, the locks and the clock."""
+"""What one command holds while it measures: the machine, the locks and the clock."""
 
 import math
 import os
@@ -27,7 +27,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class RunOptions:
-    """What holds for this sitting only, and is never stored."""
+    """Options that hold for one command only, and are never stored."""
 
     variables: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))  # the program's environment
     budget: float | None = None

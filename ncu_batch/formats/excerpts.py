@@ -1,4 +1,4 @@
-"""Smaller reports, copied out of an `.ncu-rep` file."""
+"""Copies parts of an `.ncu-rep` file into smaller reports."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -41,7 +41,7 @@ def copy_launches(stream: Readable, places: Collection[int], target: IO[bytes]) 
 
 
 @dataclass(frozen=True, eq=False)
-class Specimen:
+class CodeSample:
     """One launch, with all that ncu needs to list its code."""
 
     kernel: str
@@ -50,13 +50,13 @@ class Specimen:
     block: Block
     preface: tuple[Block, ...]  # the report up to here without launches and code: strings, and the session
 
-    def clashes(self, other: "Specimen") -> bool:
-        """Whether one listing could mix the two up. It tells kernels apart by name alone."""
+    def clashes(self, other: "CodeSample") -> bool:
+        """True if one listing could mix the two up, since it tells kernels apart by name alone."""
         return self.kernel == other.kernel or (self.reference == other.reference and self.code != other.code)
 
 
-def specimens(stream: Readable) -> Iterator[Specimen]:
-    """The first launch of each kernel and code, as soon as its block can be read."""
+def code_samples(stream: Readable) -> Iterator[CodeSample]:
+    """Yields the first launch of each kernel and code, as soon as its block can be read."""
     preface: list[Block] = []
     cubins: dict[tuple[int, int], tuple[str, bytes]] = {}
     seen: set[tuple[str, str]] = set()
@@ -75,11 +75,11 @@ def specimens(stream: Readable) -> Iterator[Specimen]:
                 code, cubin = cubins.get((header.process.pid, reference), ("", b""))
                 if code and (kernel, code) not in seen:
                     seen.add((kernel, code))
-                    yield Specimen(kernel, code, reference, Block(header, [cubin], [data], []), tuple(preface))
+                    yield CodeSample(kernel, code, reference, Block(header, [cubin], [data], []), tuple(preface))
 
 
-def write_specimens(batch: Sequence[Specimen], target: IO[bytes]) -> None:
-    """A report of these launches. They come from one report, and no two of them clash."""
+def write_samples(batch: Sequence[CodeSample], target: IO[bytes]) -> None:
+    """Writes a report of these launches. They come from one report, and no two of them clash."""
     target.write(file_start())
     for block in max((each.preface for each in batch), key=len):
         block.write(target)

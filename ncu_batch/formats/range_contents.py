@@ -1,4 +1,4 @@
-"""What ran inside a report's ranges. ncu gives a range's `launch__` metrics an instance for each launch."""
+"""Reads what ran inside a report's ranges. A range's `launch__` metrics have an instance for each launch."""
 
 import re
 from collections import Counter
@@ -26,7 +26,7 @@ class Cubins:
 
 
 def read_contents(stream: IO[bytes]) -> tuple[pd.DataFrame | None, Cubins | None]:
-    """The launches and the code. Either is None unless the report has all of it, which depends on ncu's release."""
+    """Returns the launches and the code. Either is None unless the report has all of it, as in newer releases."""
     strings: list[bytes] = []
     cubins: dict[tuple[int, int], tuple[str, set[bytes]]] = {}
     used: set[tuple[int, int]] = set()

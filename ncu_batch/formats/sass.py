@@ -1,4 +1,4 @@
-"""The matrix instructions in ncu's SASS listing (`--page source --print-source sass --csv`)."""
+"""Reads the matrix instructions in ncu's SASS listing (`--page source --print-source sass --csv`)."""
 
 import csv
 import re
@@ -10,7 +10,7 @@ _INSTRUCTION = re.compile(r"\s*(?:@!?\w+\s+)?([A-Z][\w.]*)\s*(.*)")
 
 
 def read_sass(lines: Iterable[str]) -> dict[str, tuple[tuple[str, ...], bool]]:
-    """For each kernel: its matrix opcodes, and whether it calls code that may not be listed.
+    """Returns, for each kernel: its matrix opcodes, and whether it calls code that may not be listed.
 
     A kernel's callees come as further blocks under its name. A kernel is left out unless its listing can be read
     from end to end, since a listing with no instruction must never pass for one with no matrix instruction.

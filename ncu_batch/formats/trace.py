@@ -1,4 +1,4 @@
-"""An nsys trace, from its SQLite export."""
+"""Reads an nsys trace from its SQLite export."""
 
 import os
 import re
@@ -111,7 +111,7 @@ class _Reader:
         return calls.assign(pid=calls["thread"].to_numpy() >> 24 & ID_BITS)
 
     def _numbers(self, table: str, which: str = "ALL", where: str = "1", **columns: str) -> pd.DataFrame:
-        """Integer columns. A table that would have no rows is absent from the export."""
+        """Reads integer columns. A table that would have no rows is absent from the export."""
         selected = ", ".join(f"IFNULL({source}, 0)" for source in columns.values())
         query = f"SELECT {which} {selected} FROM {table} WHERE {where}"
         rows = self._database.execute(query) if table in self._tables else ()

@@ -1,1 +1,1 @@
-"""The nouns: requests, launches, attempts and errors. Frozen data, no behaviour that touches the world."""
+"""Frozen records that all parts share: requests, launches, attempts and errors."""

@@ -27,5 +27,5 @@ class Formula:
 
 
 def profiled_counters(formulas: tuple[Formula, ...]) -> tuple[str, ...]:
-    """The counters that ncu has to collect for these formulas."""
+    """Returns the counters that a profiler has to collect for these formulas."""
     return tuple(dict.fromkeys(c for formula in formulas for c in formula.counters if c != DURATION))

@@ -50,7 +50,7 @@ def is_communication(kernel: str) -> bool:
 
 
 def codes(column: "pd.Series[Any]", names: tuple[str, ...] | None = None) -> Indices:
-    """A categorical column as positions in `names` (by default its own categories); -1 where it is not there."""
+    """Returns a categorical column as positions in `names` (by default its own categories); -1 where absent."""
     values = column.array
     assert isinstance(values, pd.Categorical)
     own = np.asarray(values.codes, dtype=np.int64)
@@ -65,18 +65,18 @@ def categories(column: "pd.Series[Any]") -> tuple[str, ...]:
 
 
 def text_column(texts: Sequence[str], places: Indices) -> pd.Categorical:
-    """`texts[place]` for each place. Equal texts share a category."""
+    """Returns `texts[place]` for each place. Equal texts share a category."""
     merged, distinct = pd.factorize(np.array(texts, dtype=object))
     return pd.Categorical.from_codes(merged[places], pd.Index(distinct, dtype=object))
 
 
 def union(masks: Iterable[Mask], size: int) -> Mask:
-    """Where any of the masks holds; nowhere if there are none."""
+    """Returns where any of the masks holds; nowhere if there are none."""
     return reduce(np.logical_or, masks, np.zeros(size, dtype=np.bool_))
 
 
 def occurrence(keys: Indices) -> Indices:
-    """For each key, how many equal keys come before it."""
+    """Returns, for each key, how many equal keys come before it."""
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]
     counts = np.empty(len(keys), dtype=np.int64)

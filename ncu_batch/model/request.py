@@ -57,7 +57,7 @@ class Scope:
             raise BadInput(f"--max-launches must be at least 1, not {self.max_launches}.")
 
     def takes(self, *names: str) -> bool:
-        """Whether `--kernel` and `--exclude` keep the kernel that goes by these names (mangled, demangled)."""
+        """True if `--kernel` and `--exclude` keep the kernel that has these names (mangled, demangled)."""
 
         def found(patterns: tuple[str, ...]) -> bool:
             return any(_search(pattern, name) for pattern in patterns for name in names)
@@ -65,7 +65,7 @@ class Scope:
         return (not self.kernel or found(self.kernel)) and not found(self.exclude)
 
     def selection(self) -> str:
-        """The selection as the flags that make it; empty when it keeps every launch."""
+        """Returns the selection as the flags that make it; empty when it keeps every launch."""
         flags = (("--nvtx", self.nvtx), ("--kernel", self.kernel), ("--exclude", self.exclude))
         return " ".join(f"{flag} {value}" for flag, values in flags for value in values)
 
@@ -131,7 +131,7 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def parse_seconds(text: str) -> float:
-    """`90`, `90s`, `20m`, `8h` or `1h30m` as seconds."""
+    """Parses `90`, `90s`, `20m`, `8h` or `1h30m` as seconds."""
     part = r"(\d+(?:\.\d+)?)\s*([smhd]?)\s*"
     if len(text) < 40 and re.fullmatch(rf"(?:\d+(?:\.\d+)?\s*[smhd]\s*)+|{part}", text.strip()):
         seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
@@ -141,7 +141,7 @@ def parse_seconds(text: str) -> float:
 
 
 def parse_steps(text: str) -> tuple[int, int]:
-    """`3:5` as a Python slice reads it; `3` is that step alone."""
+    """Parses `3:5` as a Python slice reads it. `3` is that step alone."""
     if match := re.fullmatch(r"(\d*):(\d+)", text.strip()):
         return int(match[1] or 0), int(match[2])
     if re.fullmatch(r"\d+", text.strip()):

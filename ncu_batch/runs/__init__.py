@@ -1,4 +1,4 @@
-"""A run folder as a result. Needs no GPU and no profiler, and never writes."""
+"""Reads a run folder as a result. It needs no GPU and no profiler, and never writes."""
 
 from ncu_batch.runs.loading import StoredRun, load, open_run
 

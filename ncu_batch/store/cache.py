@@ -1,4 +1,4 @@
-"""Slow answers of the profilers, kept between runs. Losing them costs only time."""
+"""Caches slow answers of the profilers between runs. Losing them costs only time."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ def _checksum(key: tuple[str, ...], text: str) -> str:
 
 
 def recall(shelf: str, key: tuple[str, ...]) -> str | None:
-    """None also for a file that a power cut has left short."""
+    """Returns the cached text. None if there is none, or if its file is damaged."""
     with suppress(OSError, UnicodeError):
         checksum, _, text = _file(shelf, key).read_bytes().decode().partition("\n")
         if checksum == _checksum(key, text):

@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, whenever the writer is killed: dataclasses as JSON, tables as npz."""
+"""Reads and writes records as JSON and tables as npz. A kill leaves a file whole or absent."""
 
 import dataclasses
 import json
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 @contextmanager
 def replacing(path: Path, sync: bool = True) -> Iterator[IO[bytes]]:
-    """Write, sync and rename, which also holds on NFS and Lustre."""
+    """Gives a file that replaces `path` atomically. It syncs and renames, which also works on NFS and Lustre."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")  # nodes that share a folder may share a pid
     try:
         with draft.open("wb") as file:
@@ -54,7 +54,7 @@ def read_json(path: Path, kind: type[T]) -> T:
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    """An array a column. Text is stored as codes into a list of its values, which `columns` holds as JSON."""
+    """Writes an array for each column. Text is stored as codes into a list, which `columns` holds as JSON."""
     arrays: dict[str, Any] = {}
     columns: dict[str, tuple[str, ...] | None] = {}
     for name, column in table.items():

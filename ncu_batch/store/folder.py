@@ -1,4 +1,4 @@
-"""Every path of a run folder, and reading and writing what they hold. docs/run-format.md describes the format."""
+"""Knows the paths of a run folder, and reads and writes its files. docs/run-format.md describes them."""
 
 import re
 import time
@@ -137,7 +137,7 @@ class RunFolder:
         return _next_in(self._attempts)
 
     def next_capture(self) -> AttemptFolder:
-        """Apart from the attempts, so that a capture can never enter a total."""
+        """Returns a folder apart from the attempts, so that a capture can never enter a total."""
         return _next_in(self.captures)
 
 
@@ -151,7 +151,7 @@ def _next_in(parent: Path) -> AttemptFolder:
 
 
 def fresh_path(command: Sequence[str]) -> Path:
-    """A new, empty folder under results/, named for the program and the time."""
+    """Makes a new, empty folder under results/, named for the program and the time."""
     script = next((word for word in command if word.endswith((".py", ".sh"))), command[0])
     name = re.sub(r"[^\w-]+", "_", Path(script).stem, flags=re.ASCII)[:40]
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"

@@ -1,4 +1,4 @@
-"""One writer to a folder.
+"""Allows only one process at a time to write to a folder.
 
 On one machine flock decides, and dies with its holder. Between machines it cannot be trusted (NFS, Lustre), so the
 writer also names itself in the file and touches it every few seconds.
@@ -36,7 +36,7 @@ class Writer:
 
 
 def writer_of(lock: Path) -> Writer | None:
-    """Who is writing now, if anyone."""
+    """Returns the process that is writing now, if any."""
     try:
         writer, age = Writer(**json.loads(lock.read_bytes())), time.time() - lock.stat().st_mtime
         if writer.inode not in (None, lock.stat().st_ino):
@@ -51,7 +51,7 @@ def writer_of(lock: Path) -> Writer | None:
 
 @contextmanager
 def writing(lock: Path) -> Iterator[int]:
-    """Be the folder's only writer, or raise. Gives the lock's descriptor."""
+    """Holds the lock and gives its descriptor. Raises if another process is writing."""
     descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         _acquire(lock, descriptor)

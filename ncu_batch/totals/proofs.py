@@ -15,7 +15,7 @@ def provable(counters: Sequence[str]) -> tuple[str, ...]:
 
 
 def immovable(proofs: Sequence[Proof], proof: Indices, values: Mapping[str, Floats]) -> dict[str, Mask]:
-    """For each counter, the proofs that hold it at zero. `proof` is each launch's place in `proofs`, or -1.
+    """Returns, for each counter, the proofs that hold it at zero. `proof` is each launch's place in `proofs`, or -1.
 
     The masks end in an extra False, so that -1 indexes it. Measurements have the last word: a proof is void if a
     launch of its code moved a counter that it rules out. Code that calls other, unlisted code counts only once a
@@ -32,7 +32,7 @@ def immovable(proofs: Sequence[Proof], proof: Indices, values: Mapping[str, Floa
 
 
 def proof_of(proofs: Sequence[Proof], kernels: Sequence[str], hashes: Sequence[str], pairs: Indices) -> Indices:
-    """The place in `proofs` for each row of (place in `kernels`, place in `hashes`); -1 where there is none."""
+    """Returns the place in `proofs` for each row of (place in `kernels`, place in `hashes`); -1 if there is none."""
     places = {(proof.kernel, proof.code): place for place, proof in enumerate(proofs)}
     distinct, inverse = np.unique(pairs[:, 0] * len(hashes) + pairs[:, 1], return_inverse=True)
     found = [places.get((kernels[key // len(hashes)], hashes[key % len(hashes)]), -1) for key in distinct.tolist()]

@@ -12,13 +12,13 @@ def kernels_of(inventory: Inventory, launches: Mask) -> Mask:
 
 
 def kernels_taken(inventory: Inventory, scope: Scope) -> Mask:
-    """For each kernel, whether `--kernel` and `--exclude` keep it."""
+    """Returns, for each kernel, whether `--kernel` and `--exclude` keep it."""
     names = zip(inventory.kernels, inventory.names, strict=True)
     return np.array([scope.takes(*both) for both in names], dtype=np.bool_)
 
 
 def selected(inventory: Inventory, scope: Scope) -> Mask:
-    """Resolved here, and never by ncu's NVTX filter, which loses launches from autograd's thread."""
+    """Returns the launches that a scope keeps. ncu's own NVTX filter would lose those from autograd's thread."""
     taken: Mask = kernels_taken(inventory, scope)[inventory.kernel]
     if not scope.nvtx:
         return taken

@@ -8,7 +8,7 @@ import pytest
 from harness import RECORDINGS
 
 from ncu_batch.engines.ncu.messages import Messages
-from ncu_batch.formats.excerpts import copy_launches, specimens, write_specimens
+from ncu_batch.formats.excerpts import code_samples, copy_launches, write_samples
 from ncu_batch.formats.report import read_report
 from ncu_batch.formats.sass import read_sass
 from ncu_batch.formats.trace import read_trace
@@ -46,9 +46,9 @@ def test_an_excerpt_holds_just_the_chosen_launches():
 def test_specimens_are_each_codes_first_launch_and_make_a_report_of_their_own():
     data = lzma.decompress((RECORDINGS / "gpt_train_first.ncu-rep.xz").read_bytes())
     whole = read_report(io.BytesIO(data), lambda name: "ops_path" in name).launches
-    found = list(specimens(io.BytesIO(data)))
+    found = list(code_samples(io.BytesIO(data)))
     assert [(each.kernel, each.code) for each in found] == list(zip(whole["kernel"], whole["code"], strict=True))
-    write_specimens(found[5::6], excerpt := io.BytesIO())
+    write_samples(found[5::6], excerpt := io.BytesIO())
     part = read_report(io.BytesIO(excerpt.getvalue()), lambda name: "ops_path" in name).launches
     assert part.to_csv(index=False) == whole[5::6].to_csv(index=False)
 

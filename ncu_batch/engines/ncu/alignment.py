@@ -1,4 +1,4 @@
-"""Checking what an attempt saw against the inventory."""
+"""Matches the launches that an attempt saw with those of the inventory."""
 
 from dataclasses import dataclass
 
@@ -17,20 +17,20 @@ class Alignment:
     expected: Indices  # the launches that the filter should have matched
     rows: Indices  # readings, up to where they part from the inventory,
     launches: Indices  # and the launch that each of them is
-    parted: str | None = None  # where and how
+    mismatch: str | None = None  # where and how
     reordered: bool = False  # the same launches came in another order, as when threads race
 
 
 def align(inventory: Inventory, scope: Scope, attempt: NcuAttempt) -> Alignment:
-    """A launch is known by its process, device and kernel, and by how many such launches came before it."""
+    """Matches launches by process, device and kernel, and by how many such launches came before."""
     wanted, readings = attempt.plan.filter, attempt.readings
     expected = matched(inventory, wanted)
     if readings is None or readings.empty:
-        parted = absent(inventory, expected[0]) if attempt.outcome.whole and len(expected) else None
-        return Alignment(expected, _NOTHING, _NOTHING, parted)
+        mismatch = absent(inventory, expected[0]) if attempt.outcome.whole and len(expected) else None
+        return Alignment(expected, _NOTHING, _NOTHING, mismatch)
 
     kernel = codes(readings["kernel"], inventory.kernels)
-    rows = np.flatnonzero((kernel >= 0) | _strangers_in_scope(readings, kernel, scope))
+    rows = np.flatnonzero((kernel >= 0) | _unlisted_in_scope(readings, kernel, scope))
     # ncu numbers invocations across processes, so any of them may be first.
     any_process = inventory.parallel and bool(wanted.invocations)
     candidates = np.flatnonzero(named(inventory, wanted)) if any_process else expected
@@ -54,21 +54,21 @@ def align(inventory: Inventory, scope: Scope, attempt: NcuAttempt) -> Alignment:
         unseen = expected[~np.isin(inventory.kernel[expected], inventory.kernel[launches])]
     else:
         unseen = np.setdiff1d(expected, launches, assume_unique=True)
-    parted = absent(inventory, unseen[0]) if attempt.outcome.whole and len(unseen) else None
-    return Alignment(expected, rows, launches, parted, bool(out_of_order.any()))
+    mismatch = absent(inventory, unseen[0]) if attempt.outcome.whole and len(unseen) else None
+    return Alignment(expected, rows, launches, mismatch, bool(out_of_order.any()))
 
 
-def _strangers_in_scope(readings: pd.DataFrame, kernel: Indices, scope: Scope) -> Mask:
-    """Readings of kernels that the inventory lacks, unless the selection would drop them anyway."""
-    strange = kernel < 0
-    if strange.any() and (scope.kernel or scope.exclude):
-        names = readings.loc[strange, ["kernel", "name"]].drop_duplicates().itertuples(index=False)
-        strange &= readings["kernel"].isin([pair[0] for pair in names if scope.takes(*pair)]).to_numpy()
-    return strange
+def _unlisted_in_scope(readings: pd.DataFrame, kernel: Indices, scope: Scope) -> Mask:
+    """Returns the readings of kernels that the inventory lacks, unless the selection would drop them anyway."""
+    unlisted = kernel < 0
+    if unlisted.any() and (scope.kernel or scope.exclude):
+        names = readings.loc[unlisted, ["kernel", "name"]].drop_duplicates().itertuples(index=False)
+        unlisted &= readings["kernel"].isin([pair[0] for pair in names if scope.takes(*pair)]).to_numpy()
+    return unlisted
 
 
 def _keys(inventory: Inventory, readings: pd.DataFrame, kernel: Indices) -> tuple[Indices, Indices]:
-    """One number for each (process, device, kernel), for the inventory and for the readings; -1 if it is new."""
+    """Returns a number for each (process, device, kernel), for the inventory and the readings; -1 if it is new."""
     process = codes(readings["process"], inventory.processes)
     if len(inventory.processes) == 1 == readings["process"].nunique():
         process = np.zeros_like(process)
@@ -79,7 +79,7 @@ def _keys(inventory: Inventory, readings: pd.DataFrame, kernel: Indices) -> tupl
 
 
 def _pair(seen: Indices, own: Indices, launches: Indices) -> Indices:
-    """For the nth of each key in `seen`, the launch with the nth such key in `own`; -1 where there is none."""
+    """Returns, for the nth of each key in `seen`, the launch with the nth such key in `own`; -1 if there is none."""
     if not len(own):
         return np.full(len(seen), -1, dtype=np.int64)
     order = np.argsort(own, kind="stable")

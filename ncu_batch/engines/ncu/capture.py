@@ -1,4 +1,4 @@
-"""A full report of a few launches, for NVIDIA's GUI."""
+"""Writes a full report of a few launches, for NVIDIA's GUI."""
 
 from pathlib import Path
 from typing import Any
@@ -52,7 +52,7 @@ def capture(session: Session, tool: Tool, measurements: Measurements, launches: 
         write_attempt(folder, attempt)
         live_report(folder).unlink(missing_ok=True)
         session.heed_interrupt()
-        drifted = alignment.parted and f"the program differs between starts: {alignment.parted}"
+        drifted = alignment.mismatch and f"the program differs between starts: {alignment.mismatch}"
         reason = drifted or f"ncu {attempt.outcome.end}: {attempt.outcome.detail}"
         if len(best) == len(launches) or not attempt.outcome.failed:
             break

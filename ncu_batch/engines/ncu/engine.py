@@ -6,13 +6,11 @@ from typing import TYPE_CHECKING
 from ncu_batch.engines.base import Check, Engine, Preview
 from ncu_batch.engines.ncu import setup as tools
 from ncu_batch.engines.ncu.assessment import NcuAssessment
-from ncu_batch.engines.ncu.measurements import measurements_of
 from ncu_batch.engines.ncu.plan.cost import costs_of
-from ncu_batch.engines.ncu.plan.planner import outlook
+from ncu_batch.engines.ncu.plan.planner import remaining_plans
 from ncu_batch.engines.ncu.plan.strategies import after_screen
-from ncu_batch.engines.ncu.readings import salvage
+from ncu_batch.engines.ncu.readings import salvage, seal
 from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan, live_report, read_attempt
-from ncu_batch.engines.ncu.sealing import seal
 from ncu_batch.engines.ncu.setup import NcuSetup
 from ncu_batch.model.formula import profiled_counters
 from ncu_batch.model.request import Request
@@ -44,8 +42,8 @@ class NcuEngine(Engine[NcuSetup, NcuPlan, NcuAttempt]):
 
         if plan.counters or profiled_counters(session.job.formulas):
             tools.check_permission(setup.ncu, tuple(session.machine.gpus))
-        if measurements := measurements_of(session.job, earlier):
-            attempt = run_under_ncu(session, setup.ncu, folder, plan, measurements)
+        if (assessment := self.assess(session.job, earlier)).inventory:
+            attempt = run_under_ncu(session, setup.ncu, folder, plan, assessment.measurements)
         else:
             stalls = sum(each.outcome.end == "stalled" for each in earlier)
             attempt = take_inventory(session, setup.nsys, folder, plan, stalls)
@@ -63,10 +61,9 @@ class NcuEngine(Engine[NcuSetup, NcuPlan, NcuAttempt]):
     def preview(self, setup: NcuSetup, job: Job, folder: AttemptFolder, earlier: Sequence[NcuAttempt]) -> list[Preview]:
         from ncu_batch.engines.ncu.measuring import ncu_command
 
-        measurements = measurements_of(job, earlier)
-        assert measurements
+        measurements = self.assess(job, earlier).measurements
         costs, facts, previews = costs_of(measurements), measurements.inventory.facts, []
-        for plan in outlook(measurements, costs):
+        for plan in remaining_plans(measurements, costs):
             command = ncu_command(setup.ncu, job.request, facts, plan, live_report(folder))
             previews.append(Preview(plan.why, plan.seconds, (*command, *job.request.command)))
             if plan.purpose == "screen":

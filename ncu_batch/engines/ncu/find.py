@@ -1,4 +1,4 @@
-"""Finding ncu and nsys, and what each installed copy can do."""
+"""Finds ncu and nsys, and asks each installed copy what it can do."""
 
 import glob
 import os
@@ -30,7 +30,7 @@ class Tool:
         return tuple(map(int, self.version.split(".")))
 
     def ask(self, *arguments: str) -> str:
-        """The answer to a question that depends on the release alone. Some take a second, so they are kept."""
+        """Returns the tool's output for a question that depends on its release alone. It is cached."""
         key = (os.path.realpath(self.path), self.version, *arguments)
         if (answer := cache.recall("answers", key)) is None:
             status, answer = call(self.path, *arguments)
@@ -46,7 +46,7 @@ class Tool:
 
 
 def find_ncu(explicit: str | None = None, chip: str | None = None) -> Tool:
-    """The ncu on PATH if it supports the chip, else the newest one installed that does."""
+    """Returns the ncu on PATH if it supports the chip, else the newest one installed that does."""
     seen = []
     for tool in [_named("ncu", explicit)] if explicit else _installed("ncu"):
         if chip is None or chip in tool.chips():
@@ -61,7 +61,7 @@ def find_ncu(explicit: str | None = None, chip: str | None = None) -> Tool:
 
 
 def find_nsys(explicit: str | None = None, ncu: Tool | None = None) -> Tool:
-    """The newest nsys that can write a report, since one older than the driver records no kernels."""
+    """Returns the newest nsys that can write a report, since one older than the driver records no kernels."""
     if explicit:
         tools = [_named("nsys", explicit)]
     else:
@@ -93,7 +93,7 @@ def _tool(path: str) -> Tool | None:
 
 
 def _installed(name: str) -> Iterator[Tool]:
-    """First the one on PATH, then the others from the newest."""
+    """Yields the copy on PATH first, then the others from the newest."""
     on_path = shutil.which(name)
     if on_path and (tool := _tool(on_path)):
         yield tool
@@ -113,7 +113,7 @@ def _bundled(ncu: Tool) -> list[str]:
 
 
 def _lacking_libraries(nsys: Tool) -> list[str]:
-    """Without them nsys exits 0 and leaves only a raw stream."""
+    """Returns the libraries that nsys needs and lacks. Without them it exits 0 and leaves no report."""
     root = Path(nsys.path).resolve().parent.parent
     listings = (call("ldd", str(importer))[1] for importer in root.glob("*/QdstrmImporter"))
     return sorted({name for listing in listings for name in re.findall(r"(\S+) => not found", listing)})

@@ -1,4 +1,4 @@
-"""The inventory pass: the program under nsys."""
+"""Lists a program's launches by running it under nsys."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ from pathlib import Path
 from ncu_batch.engines.inventory import InjectedFacts, build_inventory, read_facts, too_few_steps
 from ncu_batch.engines.ncu import nsys
 from ncu_batch.engines.ncu.find import Tool
-from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan
+from ncu_batch.engines.ncu.records import Cause, NcuAttempt, NcuPlan
 from ncu_batch.execution.session import Session
 from ncu_batch.execution.start import Poll, Start, Verdict, how_it_ended
 from ncu_batch.formats.trace import Trace, read_trace
@@ -82,7 +82,7 @@ class _Watchdog:
 
 
 def take_inventory(session: Session, tool: Tool, folder: AttemptFolder, plan: NcuPlan, stalls: int) -> NcuAttempt:
-    """The trace never leaves the scratch folder: nsys copies into it the environment of every process it can see."""
+    """Runs the program under nsys. The trace stays in the scratch folder, since it holds environments."""
     with Start(session, folder) as start:
         temporary, sqlite = start.scratch / "t", start.scratch / "trace.sqlite"
         temporary.mkdir()
@@ -95,58 +95,65 @@ def take_inventory(session: Session, tool: Tool, folder: AttemptFolder, plan: Nc
             if watchdog.stopper:
                 watchdog.stopper.kill()
                 watchdog.stopper.wait()
-        outcome = Outcome("finished", start.seconds, exit_code=start.exit_code)
+        outcome = Outcome(verdict[0] if verdict else "finished", start.seconds, exit_code=start.exit_code)
         if verdict and verdict[0] != "stopped":
-            return NcuAttempt(folder.number, plan, replace(outcome, end=verdict[0], detail=verdict[1]))
-        outcome, inventory = _judge(start, tool, plan, outcome, sqlite, stopped=bool(verdict))
-        return NcuAttempt(folder.number, plan, outcome, inventory=inventory)
+            return NcuAttempt(folder.number, plan, replace(outcome, detail=verdict[1]))
+        try:
+            inventory = _read_listing(start, tool, plan, sqlite, stopped=bool(verdict))
+        except _ListingFailed as failure:
+            return NcuAttempt(
+                folder.number, plan, replace(outcome, end="crashed", cause=failure.cause, detail=str(failure))
+            )
+        detail = "" if inventory else "ended before --max-launches was reached"
+        return NcuAttempt(folder.number, plan, replace(outcome, detail=detail), inventory=inventory)
 
 
-def _judge(
-    start: Start, tool: Tool, plan: NcuPlan, outcome: Outcome, sqlite: Path, stopped: bool
-) -> tuple[Outcome, Inventory | None]:
-    request, told = start.session.job.request, read_facts(start.facts)
-    crashed = replace(outcome, end="crashed")
+class _ListingFailed(Exception):
+    def __init__(self, detail: str, cause: Cause = "") -> None:
+        super().__init__(detail)
+        self.cause = cause
+
+
+def _read_listing(start: Start, tool: Tool, plan: NcuPlan, sqlite: Path, stopped: bool) -> Inventory | None:
+    """Returns None if we stopped the program before it had reached --max-launches."""
+    request, injected = start.session.job.request, read_facts(start.facts)
+    can_drop_nvtx = plan.nvtx and not request.scope.nvtx
     if not start.count:
-        return replace(crashed, detail=f"nsys did not start the program. {_nsys_said(start)}"), None
+        raise _ListingFailed(f"nsys did not start the program. {_nsys_said(start)}")
     if start.exit_code != 0 and not stopped:
-        cause = (
-            "labels" if plan.annotate and told["torch"] else "traced" if plan.nvtx and not request.scope.nvtx else ""
-        )
+        cause: Cause = "labels" if plan.annotate and injected["torch"] else "traced" if can_drop_nvtx else ""
         detail = f"The program {how_it_ended(start.exit_code)} under nsys, so nothing was measured.{start.log.ending()}"
-        return replace(crashed, cause="" if start.exit_code == LAUNCH_FAILED else cause, detail=detail), None
+        raise _ListingFailed(detail, "" if start.exit_code == LAUNCH_FAILED else cause)
     try:
         trace = read_trace(sqlite)
     except BadInput:
-        return replace(crashed, detail=f"nsys left no readable trace. {_nsys_said(start)}"), None
-
+        raise _ListingFailed(f"nsys left no readable trace. {_nsys_said(start)}") from None
     if trace.damaged:
         detail = f"nsys {tool.version} could not read its own trace. Name a newer one with --nsys."
-        return replace(crashed, cause="nvtx" if plan.nvtx and not request.scope.nvtx else "", detail=detail), None
-    members = read_processes(start.folder.process_list)
-    if not plan.forks and _missed_a_fork(trace, members, told):
-        return replace(crashed, cause="forks", detail="nsys did not follow a forked process"), None
-    inventory = build_inventory(trace, members, told, request)
-    if stopped and not (inventory and inventory.facts.limited):
-        return replace(outcome, end="stopped", detail="ended before --max-launches was reached"), None
-    if not stopped and (detail := too_few_steps(request, told)):
-        return replace(crashed, cause="request", detail=detail), None
+        raise _ListingFailed(detail, "nvtx" if can_drop_nvtx else "")
+    processes = read_processes(start.folder.process_list)
+    if not plan.forks and _missed_a_fork(trace, processes, injected):
+        raise _ListingFailed("nsys did not follow a forked process", "forks")
+    inventory = build_inventory(trace, processes, injected, request)
+    if stopped:
+        return inventory if inventory and inventory.facts.limited else None
+    if detail := too_few_steps(request, injected):
+        raise _ListingFailed(detail, "request")
     if inventory is None:
-        where = " inside its window" if len(trace.launches) else ""
-        advice = (
-            "If it does use the GPU, another profiler inside it (such as torch.profiler) may have taken CUDA's "
-            f"tracing: turn that off. Or nsys may be older than the driver. {' '.join(trace.warnings)}"
-        ).rstrip()
-        detail = f"The program launched no kernel{where}, so there is nothing to measure. {advice}{start.log.ending()}"
-        return replace(crashed, detail=detail), None
-    return replace(outcome, end="stopped" if stopped else "finished"), inventory
+        raise _ListingFailed(
+            f"The program launched no kernel{' inside its window' if len(trace.launches) else ''}, so there is nothing "
+            "to measure. If it does use the GPU, another profiler inside it (such as torch.profiler) may have taken "
+            "CUDA's tracing: turn that off. Or nsys may be older than the driver."
+            f"{''.join(f' {warning}' for warning in trace.warnings)}{start.log.ending()}"
+        )
+    return inventory
 
 
-def _missed_a_fork(trace: Trace, members: dict[int, ProcessRecord], told: InjectedFacts) -> bool:
-    """A Python process says so when it has used the GPU. Of any other we can only suspect it."""
-    if set(told["software"]) - trace.cuda_pids:
+def _missed_a_fork(trace: Trace, processes: dict[int, ProcessRecord], injected: InjectedFacts) -> bool:
+    """True if a Python process used the GPU untraced, or if nothing was traced and some process forked."""
+    if set(injected["software"]) - trace.cuda_pids:
         return True
-    forked = (m.label and m.parent in members and members[m.parent].label == m.label for m in members.values())
+    forked = (m.label and m.parent in processes and processes[m.parent].label == m.label for m in processes.values())
     return trace.launches.empty and any(forked)
 
 

@@ -1,32 +1,21 @@
-"""All attempts of a run, joined launch by launch, or the reason why they must not be joined."""
+"""Joins the attempts of a run launch by launch, and detects drift between them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from ncu_batch.engines.ncu.alignment import Alignment, align, describe
+from ncu_batch.engines.ncu.code import Code
 from ncu_batch.engines.ncu.messages import hides_launches
-from ncu_batch.engines.ncu.range_check import RangeCheck, check_range
+from ncu_batch.engines.ncu.range_check import Ranges
 from ncu_batch.engines.ncu.records import NcuAttempt
 from ncu_batch.metrics.counters import NCU_DURATION, is_exact
-from ncu_batch.model.attempt import Proof
 from ncu_batch.model.formula import profiled_counters
-from ncu_batch.model.launch import Floats, Indices, Inventory, Mask, categories, codes, union
+from ncu_batch.model.launch import Floats, Inventory, Mask, union
 from ncu_batch.model.run import Job
-from ncu_batch.totals.proofs import immovable, proof_of
 from ncu_batch.totals.selection import selected
-from ncu_batch.totals.table import Number, exact_sum
-
-_UNSEEN = -2  # in place of a proof: no attempt has recorded this launch's code
-
-
-def launch_proofs(proofs: Sequence[Proof], readings: pd.DataFrame) -> Indices:
-    """Each reading's place in `proofs`, or -1."""
-    kernel, code = readings["kernel"], readings["code"]
-    return proof_of(proofs, categories(kernel), categories(code), np.stack([codes(kernel), codes(code)], axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +26,10 @@ class _Joined:
 
 
 def _missed_its_overlap(attempt: NcuAttempt, alignment: Alignment, earlier: dict[str, Floats]) -> bool:
-    """It ended before any of the launches that were to show whether it may be joined, so it is not."""
+    """True if the attempt ended before its overlap launches. It cannot be checked for drift, so it is not joined."""
     exact = [earlier[counter] for counter in attempt.plan.counters if is_exact(counter)]
     planned = any((values[alignment.expected] > 0).any() for values in exact)
     return planned and not attempt.outcome.whole and not any((values[alignment.launches] > 0).any() for values in exact)
-
-
-def _sums(attempt: NcuAttempt) -> dict[str, Number]:
-    ranges = attempt.readings
-    assert ranges is not None
-    return {c: exact_sum(ranges[c].to_numpy()) for c in attempt.plan.counters if ranges[c].notna().all()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +62,6 @@ class Measurements:
         return selected(self.inventory, self.job.request.scope)
 
     @cached_property
-    def proofs(self) -> tuple[Proof, ...]:
-        return tuple({(p.kernel, p.code): p for attempt in self.attempts for p in attempt.proofs}.values())
-
-    @cached_property
     def aligned(self) -> list[tuple[NcuAttempt, Alignment]]:
         """The attempts that measure launch by launch."""
         per_launch = (a for a in self.attempts if a.plan.purpose in ("screen", "measure") and a.plan.replay != "range")
@@ -102,8 +81,8 @@ class Measurements:
         """How the program was first seen to differ between starts."""
         if self.inventory.facts.cut_short:
             return "nsys lost some launches, because its buffers were full or a process ended abruptly"
-        parted = next((alignment.parted for _, alignment in self.aligned if alignment.parted), None)
-        return parted or self._joined.disagreement or self._range_drift()
+        mismatch = next((alignment.mismatch for _, alignment in self.aligned if alignment.mismatch), None)
+        return mismatch or self._joined.disagreement or self.ranges.drift(self.values)
 
     @cached_property
     def _joined(self) -> _Joined:
@@ -134,65 +113,20 @@ class Measurements:
         return better[kernel]
 
     @cached_property
-    def _proof(self) -> Indices:
-        """Each launch's place in `proofs`; -1 if its code was recorded but proves nothing, else _UNSEEN."""
-        proof = np.full(self.inventory.size, _UNSEEN, dtype=np.int64)
-        for attempt, alignment in self._joined.attempts:
-            if attempt.plan.sass and attempt.readings is not None:
-                proof[alignment.launches] = launch_proofs(self.proofs, attempt.readings)[alignment.rows]
-        return proof
+    def ranges(self) -> Ranges:
+        return Ranges(self.inventory, self.attempts)
 
     @cached_property
-    def _spans(self) -> tuple[Indices, Indices]:
-        """For each kernel, the lowest and highest proof among its launches: equal if they all had one code."""
-        seen = self._proof != _UNSEEN
-        low = np.full(len(self.inventory.kernels), len(self.proofs), dtype=np.int64)
-        high = np.full(len(self.inventory.kernels), _UNSEEN, dtype=np.int64)
-        np.minimum.at(low, self.inventory.kernel[seen], self._proof[seen])
-        np.maximum.at(high, self.inventory.kernel[seen], self._proof[seen])
-        return low, high
-
-    @cached_property
-    def screened(self) -> Mask:
-        """For each kernel, whether the code of one of its launches has been recorded."""
-        return np.not_equal(self._spans[1], _UNSEEN)
-
-    @cached_property
-    def _immovable(self) -> dict[str, Mask]:
-        return immovable(self.proofs, np.maximum(self._proof, -1), self.values)
-
-    @cached_property
-    def proof(self) -> Indices:
-        """Each launch's place in `proofs`, or -1.
-
-        A name lends its proof only if it was compiled ahead of time. A range takes every launch, whatever its name,
-        so there no proof counts until the range has shown which code it ran.
-        """
-        low, high = self._spans
-        trusted = self._range_ran_known_code() if self.job.request.strategy == "range" else ~self.inventory.jit
-        lent = np.where((low == high) & trusted, high, -1)[self.inventory.kernel]
-        return np.where(self._proof == _UNSEEN, lent, self._proof)
-
-    def _range_ran_known_code(self) -> bool:
-        """It made the inventory's launches from the proofs' cubins, and no doubtful name is in two of them."""
-        known = {proof.code for proof in self.proofs}
-        return any(
-            check.same
-            and attempt.cubins is not None
-            and set(attempt.cubins.codes) == known
-            and set(attempt.cubins.namesakes).isdisjoint(self.inventory.facts.jit)
-            for attempt, check in self._checked_ranges
-        )
-
-    @cached_property
-    def zero(self) -> dict[str, Mask]:
-        return {counter: holds[self.proof] for counter, holds in self._immovable.items()}
+    def code(self) -> Code:
+        proofs = tuple({(p.kernel, p.code): p for attempt in self.attempts for p in attempt.proofs}.values())
+        # A range takes every launch, whatever its name, so there no proof counts until the range has shown its code.
+        trusted = self.ranges.ran_only(proofs) if self.job.request.strategy == "range" else ~self.inventory.jit
+        return Code(self.inventory, proofs, self._joined.attempts, self.values, trusted)
 
     @cached_property
     def lacking(self) -> dict[str, Mask]:
         """For each counter, the selected launches that are neither measured nor proven zero."""
-        none = np.zeros(self.inventory.size, dtype=np.bool_)
-        return {c: self.selected & np.isnan(self.values[c]) & ~self.zero.get(c, none) for c in self.counters}
+        return {c: self.selected & np.isnan(self.values[c]) & ~self.code.zero.get(c, np.False_) for c in self.counters}
 
     @cached_property
     def pending(self) -> Mask:
@@ -204,40 +138,4 @@ class Measurements:
 
         Only plans rest on the guess. The attempt records each launch's code, and other code is measured again.
         """
-        seen, kernel = self._proof != _UNSEEN, self.inventory.kernel
-        likely = dict(self.lacking)
-        for counter, holds in self._immovable.items():
-            moves = np.bincount(kernel, seen & ~holds[np.maximum(self._proof, -1)]) > 0
-            likely[counter] = self.lacking[counter] & (seen | (moves | ~self.screened)[kernel])
-        return likely
-
-    def _whole_ranges(self, purpose: str) -> list[NcuAttempt]:
-        """The attempts whose ranges covered the whole window."""
-        attempts = (a for a in self.attempts if (a.plan.purpose, a.plan.replay) == (purpose, "range"))
-        regions = max(self.inventory.facts.regions, 1)
-        return [a for a in attempts if a.outcome.whole and a.readings is not None and len(a.readings) == regions]
-
-    @cached_property
-    def _checked_ranges(self) -> list[tuple[NcuAttempt, RangeCheck]]:
-        return [(attempt, check_range(self.inventory, attempt.inside)) for attempt in self._whole_ranges("measure")]
-
-    def range_values(self, purpose: str) -> dict[str, Number]:
-        return {c: value for attempt in self._whole_ranges(purpose) for c, value in _sums(attempt).items()}
-
-    def _range_drift(self) -> str | None:
-        if parted := next((check.parted for _, check in self._checked_ranges if check.parted), None):
-            return parted
-        last = self.range_values("measure")
-        for attempt in self._whole_ranges("measure"):
-            for counter, value in _sums(attempt).items():
-                if is_exact(counter) and value != last[counter]:
-                    return f"a range over all launches counted {value:,} at one start and {last[counter]:,} at another"
-                if is_exact(counter) and value < (launches := exact_sum(self.values[counter])):
-                    return f"a range over all launches counted {value:,}, less than the {launches:,} of some of them"
-        return None
-
-
-def measurements_of(job: Job, attempts: Sequence[NcuAttempt]) -> Measurements | None:
-    """Returns None until an attempt has listed the launches."""
-    inventory = next((attempt.inventory for attempt in attempts if attempt.inventory), None)
-    return Measurements(job, inventory, attempts) if inventory else None
+        return {counter: lacking & self.code.may_move(counter) for counter, lacking in self.lacking.items()}

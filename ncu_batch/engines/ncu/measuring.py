@@ -11,7 +11,7 @@ from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.messages import Messages
 from ncu_batch.engines.ncu.plan.cost import passes
 from ncu_batch.engines.ncu.plan.patience import patience
-from ncu_batch.engines.ncu.proving import proving_meanwhile
+from ncu_batch.engines.ncu.proving import proving_in_background
 from ncu_batch.engines.ncu.readings import completed, logged_messages, read_readings
 from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan, live_report
 from ncu_batch.engines.ncu.setup import NO_PERMISSION
@@ -59,7 +59,7 @@ def run_under_ncu(
 
     with Start(session, folder) as start:
         command = ncu_command(tool, session.job.request, inventory.facts, plan, live_report(folder))
-        with proving_meanwhile(tool, plan, live_report(folder), start.scratch) as proofs:
+        with proving_in_background(tool, plan, live_report(folder), start.scratch) as proofs:
             verdict = start.run(plan, ncu.fit_command_line(command, start.scratch), settings, watch)
         paces = {"pace": watchdog.pace, "unprofiled_pace": watchdog.unprofiled_pace, "start_up": watchdog.start_up}
         outcome = Outcome("finished", start.seconds, max(start.count, 1), start.exit_code)
@@ -117,10 +117,10 @@ def _work_is_over(start: Start, messages: Messages, plan: NcuPlan, measurements:
 
 def _end_orphans(start: Start) -> bool:
     """Ends what the program left behind, such as a data loader's workers: ncu would wait for them. True if any ran."""
-    members, family = read_processes(start.folder.process_list), set(_program_pids(start)[-1:])
-    for member in sorted(members.values(), key=lambda member: (member.born, member.pid)):
+    processes, family = read_processes(start.folder.process_list), set(_program_pids(start)[-1:])
+    for member in sorted(processes.values(), key=lambda member: (member.born, member.pid)):
         if member.parent in family:
             family.add(member.pid)
-    orphans = [members[pid] for pid in family if pid in members and _is_running(pid)]
+    orphans = [processes[pid] for pid in family if pid in processes and _is_running(pid)]
     kill_processes(orphans)
     return bool(orphans)

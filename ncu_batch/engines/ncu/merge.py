@@ -1,4 +1,4 @@
-"""A run's ledger: its attempts joined, or after drift, the best single one."""
+"""Builds a run's table from its attempts. After drift it uses only the best single attempt."""
 
 from collections import Counter
 from dataclasses import replace
@@ -8,7 +8,8 @@ import pandas as pd
 
 from ncu_batch.engines.inventory import listed, with_index
 from ncu_batch.engines.ncu.alignment import Alignment
-from ncu_batch.engines.ncu.measurements import Measurements, launch_proofs
+from ncu_batch.engines.ncu.code import launch_proofs
+from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.records import NcuAttempt
 from ncu_batch.model.formula import DURATION
 from ncu_batch.model.launch import codes
@@ -20,7 +21,7 @@ from ncu_batch.totals.table import LaunchTable, total
 _OBSERVED = ["kernel", "name", "process", "device", "stream", "grid", "block", "duration"]
 
 
-def assemble(measurements: Measurements) -> LaunchTable:
+def merge_attempts(measurements: Measurements) -> LaunchTable:
     table = _best_single_attempt(measurements) if measurements.drift else _joined(measurements)
     # Nobody knows how many they are. One stands for them, so that `missing` is not 0.
     return replace(table, unlisted=max(table.unlisted, 1)) if measurements.has_unseen_launches else table
@@ -32,13 +33,13 @@ def _joined(measurements: Measurements) -> LaunchTable:
         launches,
         {c: values[keep] for c, values in measurements.values.items()}
         | {DURATION: launches["duration"].to_numpy(float)},
-        {counter: zero[keep] for counter, zero in measurements.zero.items()},
-        measurements.range_values("measure"),
+        {counter: zero[keep] for counter, zero in measurements.code.zero.items()},
+        measurements.ranges.values(),
     )
 
 
 def deselected(measurements: Measurements) -> frozenset[str]:
-    """The kernels that an attempt may leave out and still see all of an execution's work that is in scope."""
+    """Returns the kernels that an attempt may leave out and still see all work that is in scope."""
     inventory = measurements.inventory
     if inventory.facts.limited:
         return frozenset()  # they take up places among the first so many launches
@@ -46,8 +47,8 @@ def deselected(measurements: Measurements) -> frozenset[str]:
     return frozenset(kernel for kernel, keep in zip(inventory.kernels, taken, strict=True) if not keep)
 
 
-def stands_alone(measurements: Measurements, attempt: NcuAttempt) -> bool:
-    """Whether it is planned to see one execution from its start, with every counter."""
+def covers_one_execution(measurements: Measurements, attempt: NcuAttempt) -> bool:
+    """True if the attempt was planned to see one execution from its start to its end, with every counter."""
     plan, wanted = attempt.plan, attempt.plan.filter
     from_the_start = not (wanted.skip or wanted.only or wanted.invocations)
     to_the_end = wanted.count is None or measurements.inventory.facts.limited
@@ -58,22 +59,22 @@ def stands_alone(measurements: Measurements, attempt: NcuAttempt) -> bool:
 
 def _best_single_attempt(measurements: Measurements) -> LaunchTable:
     # Application replay takes each counter from another execution.
-    ledgers = [_alone(measurements, *pair) for pair in measurements.aligned if pair[0].plan.replay == "kernel"]
+    tables = [_single_attempt(measurements, *pair) for pair in measurements.aligned if pair[0].plan.replay == "kernel"]
 
-    def merit(ledger: LaunchTable) -> tuple[bool, float, int]:
-        first = total(ledger, measurements.job.formulas[0])
+    def merit(table: LaunchTable) -> tuple[bool, float, int]:
+        first = total(table, measurements.job.formulas[0])
         return first.complete, first.value or 0, first.measured
 
     nothing = LaunchTable(_nothing(measurements), {}, unlisted=max(int(measurements.selected.sum()), 1))
-    return max([nothing, *ledgers], key=merit)
+    return max([nothing, *tables], key=merit)
 
 
 def _nothing(measurements: Measurements) -> pd.DataFrame:
     return with_index(measurements.inventory.launches[_OBSERVED], np.zeros(measurements.inventory.size, dtype=np.bool_))
 
 
-def _alone(measurements: Measurements, attempt: NcuAttempt, alignment: Alignment) -> LaunchTable:
-    """One attempt's launches in place of the inventory's."""
+def _single_attempt(measurements: Measurements, attempt: NcuAttempt, alignment: Alignment) -> LaunchTable:
+    """Returns a table of one attempt's launches, in place of the inventory's."""
     readings, in_scope = attempt.readings, int(measurements.selected.sum())
     if readings is None or readings.empty:
         return LaunchTable(_nothing(measurements), {}, unlisted=max(in_scope, 1))
@@ -101,19 +102,21 @@ def _alone(measurements: Measurements, attempt: NcuAttempt, alignment: Alignment
     values = {
         c: readings[c].to_numpy() if c in readings else np.full(len(readings), np.nan) for c in measurements.counters
     }
-    proof = launch_proofs(measurements.proofs, readings)
-    zero = {counter: holds[proof][keep] for counter, holds in immovable(measurements.proofs, proof, values).items()}
+    proof = launch_proofs(measurements.code.proofs, readings)
+    zero = {
+        counter: holds[proof][keep] for counter, holds in immovable(measurements.code.proofs, proof, values).items()
+    }
     values[DURATION] = readings["duration"].to_numpy(np.float64)
 
-    whole = stands_alone(measurements, attempt) and attempt.outcome.whole and bool(keep.any())
+    whole = covers_one_execution(measurements, attempt) and attempt.outcome.whole and bool(keep.any())
     whole &= set(attempt.plan.filter.exclude) <= deselected(measurements) and not (scope.nvtx and (twin < 0).any())
     # Nobody knows how many launches this execution would have made. The inventory gives the best guess.
-    unlisted = _invisible(measurements, readings, alignment) if whole else max(in_scope - int(keep.sum()), 1)
+    unlisted = _passed_over(measurements, readings, alignment) if whole else max(in_scope - int(keep.sum()), 1)
     return LaunchTable(with_index(launches, keep), {c: v[keep] for c, v in values.items()}, zero, unlisted=unlisted)
 
 
-def _invisible(measurements: Measurements, readings: pd.DataFrame, alignment: Alignment) -> int:
-    """Launches that ncu may have been blind to, rather than spared.
+def _passed_over(measurements: Measurements, readings: pd.DataFrame, alignment: Alignment) -> int:
+    """Returns how many launches ncu may have failed to see, although the program made them.
 
     ncu passes over some graphs, and processes that it could not enter. If it saw nothing that the inventory lacks,
     and what it misses is of that kind, we cannot tell that from drift, and do not call the total complete.

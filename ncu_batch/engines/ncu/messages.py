@@ -1,4 +1,4 @@
-"""What ncu prints while it runs. Progress arrives as bytes, not lines: `Profiling "name": 0%....50%`, then nothing."""
+"""Parses what ncu prints while it runs. Progress comes in parts of lines: `Profiling "name": 0%....50%`."""
 
 import re
 
@@ -100,6 +100,6 @@ def hides_launches(warning: str) -> bool:
 
 
 def _kernel_name(shown: str) -> str:
-    """Under `--kernel-id` ncu shows context:stream:name:invocation. A long name may end in `...`."""
+    """Returns the name from ncu's text, which may be context:stream:name:invocation, or end in `...`."""
     match = re.fullmatch(r"\d+:\d+:(.*):\d+", shown)
     return (match[1] if match else shown).removesuffix("...")

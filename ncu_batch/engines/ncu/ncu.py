@@ -1,4 +1,4 @@
-"""ncu's command lines."""
+"""Builds ncu's command lines."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
 
 
 def profile_command(ncu: Tool, plan: NcuPlan, report: Path, *, region: bool, clock_control: str = "none") -> list[str]:
-    """Up to the program. With `region`, only what lies between profiler start and stop counts."""
+    """Returns the command up to the program. With `region`, only the profiler region is measured."""
     command = [ncu.path, *_own_settings_only(ncu), "--target-processes", "all", "--clock-control", clock_control]
     command += ["--force-overwrite", "--export", str(report).replace("%", "%%"), "--replay-mode", _REPLAY[plan.replay]]
     if plan.purpose == "capture":
@@ -29,7 +29,7 @@ def profile_command(ncu: Tool, plan: NcuPlan, report: Path, *, region: bool, clo
 
 
 def filter_flags(wanted: Filter, *, stop: bool = True) -> list[str]:
-    """Mangled names, because short ones collide and nsys demangles differently."""
+    """Returns a filter's flags. They use mangled names: short ones collide, and nsys demangles differently."""
     if wanted.only:
         names = patterns.any_of(patterns.names(wanted.only))
     else:
@@ -47,7 +47,7 @@ def filter_flags(wanted: Filter, *, stop: bool = True) -> list[str]:
 
 
 def fit_command_line(command: list[str], folder: Path) -> list[str]:
-    """Move a filter that is too long for the system into a response file, with its flag: `@file` is no value."""
+    """Moves an argument that is too long into a response file, with its flag, since `@file` cannot be a value."""
     fitted: list[str] = []
     for word in command:
         if len(word) > _LONGEST_ARGUMENT:
@@ -65,12 +65,12 @@ def sass_command(ncu: Tool, report: Path) -> list[str]:
 
 
 def offered_metrics(ncu: Tool, chip: str) -> frozenset[str]:
-    """The chip's metrics, without their suffixes."""
+    """Returns the chip's metrics, without their suffixes."""
     return _names(ncu.ask(*_no_config(ncu), "--query-metrics", "--chips", chip))
 
 
 def offered_suffixes(ncu: Tool, chip: str, base: str) -> frozenset[str]:
-    """The full names of one metric."""
+    """Returns the full names of one metric."""
     return _names(ncu.ask(*_no_config(ncu), "--query-metrics-mode", "suffix", "--metrics", base, "--chips", chip))
 
 
@@ -83,5 +83,5 @@ def _no_config(ncu: Tool) -> list[str]:
 
 
 def _own_settings_only(ncu: Tool) -> list[str]:
-    """A user's configuration files would otherwise change the result."""
+    """Returns the flags that stop a user's configuration files from changing the result."""
     return _no_config(ncu) + (["--rename-kernels", "off"] if ncu.has("--rename-kernels") else [])

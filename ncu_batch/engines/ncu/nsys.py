@@ -1,4 +1,4 @@
-"""nsys's command lines."""
+"""Builds nsys's command lines."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ _SESSION = "inventory"  # sessions are kept under TMPDIR, and each pass has a TM
 
 
 def profile_command(nsys: Tool, plan: NcuPlan, sqlite: Path) -> list[str]:
-    """Up to the program. The whole run is traced: only that shows whether it has a profiler region."""
+    """Returns the command up to the program. It traces the whole run, to see whether there is a profiler region."""
     return [
         nsys.path,
         "profile",
@@ -29,7 +29,7 @@ def profile_command(nsys: Tool, plan: NcuPlan, sqlite: Path) -> list[str]:
 
 
 def stop_command(nsys: Tool) -> list[str]:
-    """Unlike a kill, this saves the launches that nsys holds in its buffers, and exports. The program runs on."""
+    """Returns the command that ends the trace. Unlike a kill it saves nsys's buffers. The program runs on."""
     return [nsys.path, "stop", f"--session={_SESSION}"]
 
 

@@ -1,4 +1,4 @@
-"""Exact names and numbers as regular expressions that survive ncu's command line.
+"""Writes exact names and numbers as regular expressions that survive ncu's command line.
 
 A long filter slows every launch, matched or not.
 """
@@ -11,13 +11,13 @@ _WORTH_A_GROUP = 8  # characters that several names share
 
 
 def names(whole: Iterable[str], beginnings: tuple[str, ...] = ()) -> Iterator[str]:
-    """Alternatives for these names, and for all that have one of the beginnings."""
+    """Returns alternatives that match these names, and all names that have one of the beginnings."""
     exact = {(name, "") for name in whole if not name.startswith(beginnings)}
     return _branches(sorted(exact | {(beginning, ".*") for beginning in beginnings}))
 
 
 def _branches(words: list[tuple[str, str]]) -> Iterator[str]:
-    """Each word is a text and a pattern to follow it. They come sorted, and what neighbours share is written once."""
+    """Yields patterns for sorted (text, pattern after it) pairs. What neighbours share is written once."""
     for _, neighbours in groupby(words, key=lambda word: word[0][:_WORTH_A_GROUP]):
         alike = list(neighbours)
         stem = _shared(alike[0][0], alike[-1][0])
@@ -32,7 +32,7 @@ def _shared(first: str, last: str) -> str:
 
 
 def _literal(name: str) -> str:
-    """Colons split `--kernel-id` and spaces split a response file, so all but word characters go as hex."""
+    """Escapes all but word characters as hex, since colons split `--kernel-id` and spaces split a response file."""
     return re.sub(rb"\W", lambda match: b"\\x%02x" % match[0][0], name.encode()).decode()
 
 
@@ -45,7 +45,7 @@ def none_of(patterns: Iterable[str]) -> str:
 
 
 def numbers(spans: Iterable[tuple[int, int]]) -> str:
-    """Whole numbers in these spans, in a few characters however long the spans are."""
+    """Returns a short pattern for the whole numbers in these spans."""
     return any_of(part for low, high in spans for part in _span(low, high))
 
 

@@ -1,13 +1,13 @@
-"""Proofs from the code that an attempt recorded: out of the cache, or by having ncu disassemble it."""
+"""Makes proofs from the code that an attempt recorded, from the cache or by having ncu disassemble it."""
 
 import io
 import json
 import os
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -16,26 +16,27 @@ from ncu_batch import __version__
 from ncu_batch.engines.ncu.find import Tool
 from ncu_batch.engines.ncu.ncu import sass_command
 from ncu_batch.engines.ncu.records import NcuPlan
-from ncu_batch.formats.excerpts import Specimen, specimens, write_specimens
-from ncu_batch.formats.growing import GrowingFile
+from ncu_batch.formats.excerpts import CodeSample, code_samples, write_samples
 from ncu_batch.formats.sass import read_sass
 from ncu_batch.model.attempt import Proof
 from ncu_batch.model.errors import BadInput
 from ncu_batch.process.command import call
 from ncu_batch.store import cache
 
+_POLL_SECONDS = 0.2
+
 
 def prove(ncu: Tool, report: Path, wanted: set[tuple[str, str]], made: Sequence[Proof] = ()) -> tuple[Proof, ...]:
-    """For each wanted (kernel, code). What cannot be listed gets none, and so gets every counter."""
+    """Returns a proof for each wanted (kernel, code). Code that cannot be listed gets none, and is measured in full."""
     ready = {(proof.kernel, proof.code): proof for proof in made if (proof.kernel, proof.code) in wanted}
     if not (new := wanted - ready.keys()):
         return tuple(ready.values())
     with tempfile.TemporaryDirectory(prefix="ncu-batch-") as scratch, report.open("rb") as file:
         prover = _Prover(ncu, Path(scratch))
-        for specimen in specimens(file):
-            if (pair := (specimen.kernel, specimen.code)) in new:
+        for sample in code_samples(file):
+            if (pair := (sample.kernel, sample.code)) in new:
                 new.remove(pair)
-                prover.take(specimen)
+                prover.take(sample)
             if not new:
                 break
         return (*ready.values(), *prover.finish())
@@ -47,8 +48,8 @@ def recorded_code(readings: pd.DataFrame) -> set[tuple[str, str]]:
 
 
 @contextmanager
-def proving_meanwhile(ncu: Tool, plan: NcuPlan, report: Path, scratch: Path) -> Iterator[list[Proof]]:
-    """Disassemble while ncu writes a screen's report, so that the GPU need not wait for it afterwards.
+def proving_in_background(ncu: Tool, plan: NcuPlan, report: Path, scratch: Path) -> Iterator[list[Proof]]:
+    """Disassembles while ncu writes a screen's report, so that the GPU need not wait afterwards.
 
     The list is filled when the block ends. It may lack some proofs, which `prove` then makes.
     """
@@ -59,9 +60,9 @@ def proving_meanwhile(ncu: Tool, plan: NcuPlan, report: Path, scratch: Path) -> 
     prover, ended = _Prover(ncu, scratch), threading.Event()
 
     def follow() -> None:
-        with suppress(BadInput, OSError), GrowingFile(report, ended, prover.keep_busy) as file:
-            for count, specimen in enumerate(specimens(file), 1):
-                prover.take(specimen)
+        with suppress(BadInput, OSError), closing(_GrowingFile(report, ended, prover.keep_busy)) as file:
+            for count, sample in enumerate(code_samples(file), 1):
+                prover.take(sample)
                 if count == plan.launches:
                     break
         with suppress(OSError):
@@ -84,45 +85,45 @@ class _Prover:
         self._cores = min(len(os.sched_getaffinity(0)), 8)
         self._pool = ThreadPoolExecutor(self._cores)
         self._recalled: list[Proof] = []
-        self._waiting: list[Specimen] = []
+        self._waiting: list[CodeSample] = []
         self._batches: list[Future[list[Proof]]] = []
 
-    def take(self, specimen: Specimen) -> None:
-        if (text := cache.recall("code", self._key(specimen))) is None:
-            self._waiting.append(specimen)
+    def take(self, sample: CodeSample) -> None:
+        if (text := cache.recall("code", self._key(sample))) is None:
+            self._waiting.append(sample)
         else:
             opcodes, calls = json.loads(text)
-            self._recalled.append(Proof(specimen.kernel, specimen.code, tuple(opcodes), calls))
+            self._recalled.append(Proof(sample.kernel, sample.code, tuple(opcodes), calls))
 
     def keep_busy(self) -> None:
-        """One batch at a time, which leaves the other cores to the program and its profiler."""
+        """Starts a batch if none is running. The other cores are left to the program and its profiler."""
         if all(batch.done() for batch in self._batches):
-            self._hand_out(1)
+            self._submit(1)
 
     def finish(self) -> list[Proof]:
         with self._pool:
-            self._hand_out(self._cores)
+            self._submit(self._cores)
         return self._recalled + [proof for batch in self._batches for proof in batch.result()]
 
-    def _key(self, specimen: Specimen) -> tuple[str, ...]:
-        """Its code is a hash of the cubin, so other code under the same name finds nothing."""
-        return __version__, self._ncu.version, specimen.code, specimen.kernel
+    def _key(self, sample: CodeSample) -> tuple[str, ...]:
+        """Returns the cache key. It holds the cubin's hash, so other code under the same name finds nothing."""
+        return __version__, self._ncu.version, sample.code, sample.kernel
 
-    def _hand_out(self, lanes: int) -> None:
-        """A cubin's kernels stay together where they can."""
+    def _submit(self, lanes: int) -> None:
+        """Starts the waiting samples in batches. A cubin's kernels stay together where they can."""
         cubins = {code: number for number, code in enumerate(dict.fromkeys(each.code for each in self._waiting))}
-        batches: dict[tuple[int, int], list[Specimen]] = {}
-        for specimen in self._waiting:
-            lane, turn = cubins[specimen.code] % lanes, 0
-            while any(map(specimen.clashes, batches.setdefault((lane, turn), []))):
+        batches: dict[tuple[int, int], list[CodeSample]] = {}
+        for sample in self._waiting:
+            lane, turn = cubins[sample.code] % lanes, 0
+            while any(map(sample.clashes, batches.setdefault((lane, turn), []))):
                 turn += 1
-            batches[lane, turn].append(specimen)
+            batches[lane, turn].append(sample)
         self._batches += [self._pool.submit(self._listed, batch) for batch in batches.values()]
         self._waiting = []
 
-    def _listed(self, batch: list[Specimen]) -> list[Proof]:
+    def _listed(self, batch: list[CodeSample]) -> list[Proof]:
         with tempfile.NamedTemporaryFile(suffix=".ncu-rep", dir=self._scratch) as excerpt:
-            write_specimens(batch, excerpt)
+            write_samples(batch, excerpt)
             excerpt.flush()
             status, listing = call(*sass_command(self._ncu, Path(excerpt.name)), timeout=1800)
         found = read_sass(io.StringIO(listing)) if status == 0 and "==ERROR==" not in listing else {}
@@ -130,3 +131,26 @@ class _Prover:
         for each in listed:
             cache.keep("code", self._key(each), json.dumps(found[each.kernel]))
         return [Proof(each.kernel, each.code, *found[each.kernel]) for each in listed]
+
+
+class _GrowingFile:
+    """A file that another process is still writing. Reading waits for more until `ended` is set."""
+
+    def __init__(self, path: Path, ended: threading.Event, idle: Callable[[], None]) -> None:
+        self._ended, self._idle = ended, idle
+        while not path.exists() and not ended.wait(_POLL_SECONDS):
+            pass
+        self._file = path.open("rb")
+
+    def close(self) -> None:
+        self._file.close()
+
+    def read(self, size: int, /) -> bytes:
+        data = self._file.read(size)
+        while len(data) < size:
+            self._idle()
+            last = self._ended.wait(_POLL_SECONDS)
+            data += self._file.read(size - len(data))
+            if last:
+                break
+        return data

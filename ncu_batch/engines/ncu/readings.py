@@ -1,17 +1,23 @@
-"""What an attempt's report holds, whether or not the attempt came to an end."""
+"""Reads an attempt's report, whether or not the attempt came to an end, and seals the attempt."""
 
+import lzma
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import pandas as pd
 
+from ncu_batch.engines.ncu.find import Tool
 from ncu_batch.engines.ncu.messages import Messages
-from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan, live_report
+from ncu_batch.engines.ncu.proving import prove, recorded_code
+from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan, live_report, write_attempt
+from ncu_batch.formats.excerpts import copy_without_code
 from ncu_batch.formats.range_contents import read_contents
 from ncu_batch.formats.report import read_report
 from ncu_batch.model.attempt import Outcome
 from ncu_batch.model.errors import BadInput
 from ncu_batch.process.process_list import read_processes, stable_names
+from ncu_batch.store.files import replacing
 from ncu_batch.store.folder import AttemptFolder
 
 
@@ -23,7 +29,7 @@ def logged_messages(folder: AttemptFolder) -> Messages:
 
 
 def read_readings(folder: AttemptFolder, plan: NcuPlan, messages: Messages) -> tuple[pd.DataFrame | None, bool]:
-    """Every finished launch, or range; and whether the report was cut off."""
+    """Returns every finished launch or range, and whether the report was cut off."""
     try:
         with live_report(folder).open("rb") as file:
             report = read_report(file, set(plan.counters).__contains__)
@@ -52,10 +58,28 @@ def completed(folder: AttemptFolder, attempt: NcuAttempt, messages: Messages) ->
 
 
 def salvage(folder: AttemptFolder) -> NcuAttempt:
-    """An attempt that was never sealed, because ncu-batch was killed or is still at it."""
+    """Reads an attempt that is not sealed, because ncu-batch was killed or is still running it."""
     plan, messages = folder.read_plan(NcuPlan), logged_messages(folder)
     readings, cut_off = (None, False) if plan.purpose == "inventory" else read_readings(folder, plan, messages)
     ended_well = messages.reported and not (messages.errors or cut_off)
     whole = ended_well and readings is not None and len(readings) >= messages.done and plan.filter.count is None
     outcome = Outcome("finished" if whole else "interrupted", starts=max(messages.passes, 1), detail="salvaged")
     return completed(folder, NcuAttempt(folder.number, plan, outcome, readings), messages)
+
+
+def seal(ncu: Tool, folder: AttemptFolder, attempt: NcuAttempt, earlier: Sequence[NcuAttempt]) -> NcuAttempt:
+    """Adds the proofs and stores the attempt. The live report is removed last, so a kill here loses nothing."""
+    if attempt.readings is not None:
+        if attempt.plan.sass and attempt.plan.replay != "range":
+            known = {(proof.kernel, proof.code) for each in earlier for proof in each.proofs}
+            new = recorded_code(attempt.readings) - known
+            attempt = replace(attempt, proofs=prove(ncu, live_report(folder), new, attempt.proofs))
+        with (
+            live_report(folder).open("rb") as live,
+            replacing(live_report(folder).with_suffix(".ncu-rep.xz")) as kept,
+            lzma.open(kept, "wb", preset=0) as packed,
+        ):
+            copy_without_code(live, packed)
+    write_attempt(folder, attempt)
+    live_report(folder).unlink(missing_ok=True)
+    return attempt

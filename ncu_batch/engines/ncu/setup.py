@@ -75,7 +75,7 @@ def checks(request: Request, machine: "Machine | None") -> Iterator[Check]:
 
 
 def resolve_metrics(names: tuple[str, ...], profiler: Tool, chip: Chip) -> tuple[Formula, ...]:
-    """ncu itself would run the whole program with a misspelt metric, print n/a and exit 0."""
+    """Returns the formulas, or raises. With a misspelt metric, ncu would run the program, print n/a and exit 0."""
     offered = ncu.offered_metrics(profiler, chip.name)
     if not offered:
         raise Error(f"ncu lists no metrics for {chip.name}. See: {profiler.path} --query-metrics --chips {chip.name}")
@@ -89,7 +89,7 @@ def resolve_metrics(names: tuple[str, ...], profiler: Tool, chip: Chip) -> tuple
 
 @cache
 def check_permission(profiler: Tool, gpus: tuple[gpu.Gpu, ...]) -> None:
-    """Where the driver's settings leave doubt, profile one tiny kernel. Other faults show later, with their log.
+    """Raises if counters may not be read. Where the driver's settings leave doubt, it profiles a tiny kernel.
 
     That takes seconds, so a success is remembered. If it no longer holds, the first attempt says the same.
     """

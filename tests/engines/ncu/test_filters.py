@@ -9,10 +9,9 @@ from harness import RECORDINGS
 from standin.filtering import Filtering, parse
 
 from ncu_batch.engines.ncu.measurements import Measurements
-from ncu_batch.engines.ncu.merge import assemble
+from ncu_batch.engines.ncu.merge import merge_attempts
 from ncu_batch.engines.ncu.ncu import filter_flags
-from ncu_batch.engines.ncu.plan.filters import widened
-from ncu_batch.engines.ncu.plan.templates import template_of
+from ncu_batch.engines.ncu.plan.filters import template_of, widened
 from ncu_batch.engines.ncu.records import Filter
 from ncu_batch.formats.trace import read_trace
 from ncu_batch.model.request import Request, Scope
@@ -62,7 +61,7 @@ def measured(step, steps=2000, scope=None, world=World):
     measurements = Measurements(world.job, world.attempts[0].inventory, world.attempts)
     return (
         world.attempts[2].plan.filter.templates,
-        total(assemble(measurements), world.job.formulas[0]),
+        total(merge_attempts(measurements), world.job.formulas[0]),
         measurements.drift,
     )
 
@@ -114,7 +113,7 @@ def test_more_names_than_a_filter_can_hold(scope, drift, hangs):
     assert 80_000 < len(filter_flags(longest)[3]) < 100_000
     assert {each.kernel for each in many[:40]} < set(longest.exclude), "the rarest are measured"
     answer = total(
-        assemble(Measurements(world.job, world.attempts[0].inventory, world.attempts)), world.job.formulas[0]
+        merge_attempts(Measurements(world.job, world.attempts[0].inventory, world.attempts)), world.job.formulas[0]
     )
     assert (answer.value, answer.complete) == (sum(each.work for each in world.executions[-1]), True)
 

@@ -8,7 +8,7 @@ from harness import RECORDINGS
 
 from ncu_batch.engines.inventory import build_inventory
 from ncu_batch.engines.ncu.measurements import Measurements
-from ncu_batch.engines.ncu.merge import assemble
+from ncu_batch.engines.ncu.merge import merge_attempts
 from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan
 from ncu_batch.formats.report import read_report
 from ncu_batch.formats.trace import read_trace
@@ -33,5 +33,5 @@ def test_a_step_and_its_ranges(nvtx, flops):
         readings = read_report(file, BF16.__eq__).launches.assign(process="python").astype({"process": "category"})
     attempt = NcuAttempt(2, NcuPlan("measure", counters=(BF16,)), Outcome("finished"), readings)
     measurements = Measurements(job, build_inventory(trace, {}, {}, job.request), [attempt])
-    answer = total(assemble(measurements), job.formulas[0])
+    answer = total(merge_attempts(measurements), job.formulas[0])
     assert (answer.value, answer.complete, measurements.drift) == (flops, True, None)

@@ -50,7 +50,7 @@ def test_another_order_is_no_drift(inventory, inside):
 )
 def test_drift_is_placed(inventory, inside, change, words):
     check = check_range(inventory, change(inside).astype("category"))
-    assert not check.same and words in check.parted
+    assert not check.same and words in check.mismatch
 
 
 def test_fewer_launches_prove_nothing_where_there_are_graphs(inventory, inside):

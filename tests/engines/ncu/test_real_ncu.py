@@ -10,10 +10,9 @@ from harness import RECORDINGS, real_ncus, wait_until
 from ncu_batch.engines.ncu import ncu, nsys
 from ncu_batch.engines.ncu.find import find_ncu, find_nsys
 from ncu_batch.engines.ncu.messages import Messages
-from ncu_batch.engines.ncu.proving import proving_meanwhile, recorded_code
-from ncu_batch.engines.ncu.readings import read_readings
+from ncu_batch.engines.ncu.proving import proving_in_background, recorded_code
+from ncu_batch.engines.ncu.readings import read_readings, seal
 from ncu_batch.engines.ncu.records import Filter, NcuAttempt, NcuPlan, live_report
-from ncu_batch.engines.ncu.sealing import seal
 from ncu_batch.engines.ncu.setup import resolve_metrics
 from ncu_batch.formats.report import read_report
 from ncu_batch.formats.trace import read_trace
@@ -107,7 +106,10 @@ def test_code_is_disassembled_while_its_report_grows(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     data, report = lzma.decompress((RECORDINGS / "gpt_train_first.ncu-rep.xz").read_bytes()), tmp_path / "live.ncu-rep"
     plan = NcuPlan("screen", counters=(BF16,), sass=True, launches=53)
-    with proving_meanwhile(find_ncu(real_ncus()[-1]), plan, report, tmp_path) as proofs, report.open("wb", 0) as file:
+    with (
+        proving_in_background(find_ncu(real_ncus()[-1]), plan, report, tmp_path) as proofs,
+        report.open("wb", 0) as file,
+    ):
         file.write(data[: len(data) // 4])  # which ends inside a block
         wait_until(lambda: any(tmp_path.glob("cache/ncu-batch/code/*")))
         file.write(data[len(data) // 4 :])

@@ -7,7 +7,7 @@ import pytest
 from engines.ncu.simulation import KINDS, Launch, World
 
 from ncu_batch.engines.ncu.measurements import Measurements
-from ncu_batch.engines.ncu.merge import assemble
+from ncu_batch.engines.ncu.merge import merge_attempts
 from ncu_batch.model.request import Request, Scope
 from ncu_batch.totals.table import total
 
@@ -60,10 +60,10 @@ def check(world):
         assert not in_scope(world, world.executions[0])
         return "refused"
     measurements = Measurements(world.job, world.attempts[0].inventory, world.attempts)
-    ledger = assemble(measurements)
-    answer = total(ledger, world.job.formulas[0])
+    table = merge_attempts(measurements)
+    answer = total(table, world.job.formulas[0])
     assert sum(attempt.outcome.starts for attempt in world.attempts) <= 60 + 5
-    assert answer.measured + answer.proven_zero + answer.missing == len(ledger.launches) + ledger.unlisted
+    assert answer.measured + answer.proven_zero + answer.missing == len(table.launches) + table.unlisted
     assert answer.complete == (answer.missing == 0)
 
     truths = [sum(each.work for each in in_scope(world, launches)) for launches in world.executions]
@@ -74,7 +74,7 @@ def check(world):
     if not world.drift:
         # Amounts are unique, so a launch counted twice, or in another's place, shows.
         assert measurements.drift is None
-        values = ledger.per_launch(world.job.formulas[0])
+        values = table.per_launch(world.job.formulas[0])
         works = [each.work for each in in_scope(world, world.executions[0])]
         assert all(value == work for value, work in zip(values, works, strict=True) if value == value)
         assert answer.complete or world.mishaps or any(each.hangs or each.too_big for each in world.launches)

@@ -1,4 +1,4 @@
-"""Which launches `capture` is after, and the filter that profiles the fewest others on the way."""
+"""Chooses the launches for `capture`, and the filter that profiles the fewest others."""
 
 import re
 
@@ -30,7 +30,7 @@ def by_kernel(measurements: Measurements, pattern: str) -> Indices:
 
 
 def by_module(measurements: Measurements, path: str) -> Indices:
-    """The module's launches, and those of the modules within it. The root's class may be left off the path."""
+    """Returns the launches of a module and of those within it. The root's class may be left off the path."""
     launches = measurements.inventory.launches
     if "module" in launches:
         inside = (
@@ -43,7 +43,7 @@ def by_module(measurements: Measurements, path: str) -> Indices:
 
 
 def by_time(measurements: Measurements, kernels: int) -> Indices:
-    """The longest launch of each of the kernels that take the most time."""
+    """Returns the longest launch of each of the kernels that take the most time."""
     inventory = measurements.inventory
     durations = np.where(measurements.selected, inventory.durations, 0.0)
     busy = np.bincount(inventory.kernel, durations)

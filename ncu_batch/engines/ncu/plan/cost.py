@@ -1,4 +1,4 @@
-"""What an attempt will cost, in seconds. It starts from figures measured on an H200, and learns from this run."""
+"""Estimates an attempt's seconds. It starts from figures measured on an H200, and learns from this run."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _WIDE_FP16_PASS = 0.038
 
 
 def passes(counters: Collection[str]) -> int:
-    """At most. Traffic and time are counted outside the multiprocessors, and share a pass with anything."""
+    """Returns the most passes that these counters need. Traffic and time share a pass with anything."""
     own = sum(not counter.startswith(("dram__", "lts__", "gpu__time", "launch__")) for counter in counters)
     shared = _WIDE_FP16 in counters and sum(tensor_path(counter) is not None for counter in counters) > 1
     return max(1, own - shared)

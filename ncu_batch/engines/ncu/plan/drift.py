@@ -1,11 +1,11 @@
-"""After drift nothing is spliced, so the only way to a total is one attempt with every kernel and counter."""
+"""Plans after drift. Nothing is spliced then, so one attempt must measure every kernel and counter."""
 
 from collections import Counter
 
 import numpy as np
 
 from ncu_batch.engines.ncu.measurements import Measurements
-from ncu_batch.engines.ncu.merge import deselected, stands_alone
+from ncu_batch.engines.ncu.merge import covers_one_execution, deselected
 from ncu_batch.engines.ncu.plan.cost import Costs
 from ncu_batch.engines.ncu.plan.filters import all_but, widened
 from ncu_batch.engines.ncu.plan.recovery import is_named
@@ -13,15 +13,15 @@ from ncu_batch.engines.ncu.records import Filter, NcuPlan, matched
 
 
 def hung_kernels(measurements: Measurements) -> frozenset[str]:
-    """Kernels in which stand-alone attempts keep failing. Launches have no identity now, so names take the blame."""
+    """Returns the kernels in which such attempts keep failing. After drift, single launches cannot be blamed."""
     inventory, tries = measurements.inventory, measurements.job.request.retries + 1
-    strikes = Counter[str]()
+    failures = Counter[str]()
     for attempt, _ in measurements.aligned:
-        if attempt.outcome.failed and (shown := attempt.outcome.kernel) and stands_alone(measurements, attempt):
+        if attempt.outcome.failed and (shown := attempt.outcome.kernel) and covers_one_execution(measurements, attempt):
             named = (name for kernel, name in enumerate(inventory.kernels) if is_named(inventory, kernel, shown))
-            strikes[shown if shown in inventory.kernels else next(named, shown)] += 1
+            failures[shown if shown in inventory.kernels else next(named, shown)] += 1
     # Once one kernel is out there can be no total, and the aim is to reach the program's end in few starts.
-    return frozenset(strikes) if max(strikes.values(), default=0) >= tries else frozenset()
+    return frozenset(failures) if max(failures.values(), default=0) >= tries else frozenset()
 
 
 def _left_out(measurements: Measurements) -> frozenset[str]:
@@ -32,10 +32,10 @@ def _left_out(measurements: Measurements) -> frozenset[str]:
     return hung.union(all_but(inventory, widened(inventory, taken, blamed)))
 
 
-def stand_alone_plan(measurements: Measurements, costs: Costs) -> NcuPlan | None:
-    """None when one has run to its end, or too many have failed."""
+def one_execution_plan(measurements: Measurements, costs: Costs) -> NcuPlan | None:
+    """Returns the attempt that measures one execution. None once one has finished, or too many have failed."""
     exclude = _left_out(measurements)
-    earlier = [attempt for attempt, _ in measurements.aligned if stands_alone(measurements, attempt)]
+    earlier = [attempt for attempt, _ in measurements.aligned if covers_one_execution(measurements, attempt)]
     if any(attempt.outcome.whole and set(attempt.plan.filter.exclude) <= exclude for attempt in earlier):
         return None
     if sum(attempt.outcome.failed for attempt in earlier) >= 3 * (measurements.job.request.retries + 1):

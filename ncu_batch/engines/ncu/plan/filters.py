@@ -1,9 +1,11 @@
-"""From the launches that we want to a filter that ncu offers, with an overlap that shows drift."""
+"""Builds the ncu filter for the wanted launches, with an overlap that shows drift."""
+
+import re
 
 import numpy as np
 
 from ncu_batch.engines.ncu.measurements import Measurements
-from ncu_batch.engines.ncu.plan.templates import idle_templates
+from ncu_batch.engines.ncu.plan.cost import FILTER_CHARACTER
 from ncu_batch.engines.ncu.records import Filter
 from ncu_batch.metrics.counters import is_exact
 from ncu_batch.model.launch import Indices, Inventory, Mask, union
@@ -14,6 +16,9 @@ _FURTHEST_BACK = 256  # to find them
 _WORTH_ENDING_EARLY = 16  # launches; else the program runs on, and a kernel that the inventory lacks can show up
 # C++'s std::regex, which ncu carries, stops at 100,000 states: one for each character of a name, and a few more.
 _MOST_STATES, _STATES_A_NAME = 90_000, 6
+_LIBRARIES = ("_ZN2at6native", "_ZN14at_cuda_detail3cub")
+_LENGTH = re.compile(r"[0-9]+")
+_WORTH_A_TEMPLATE = 1.0  # seconds
 
 
 def all_but(inventory: Inventory, kernels: Mask) -> tuple[str, ...]:
@@ -21,7 +26,7 @@ def all_but(inventory: Inventory, kernels: Mask) -> tuple[str, ...]:
 
 
 def widened(inventory: Inventory, taken: Mask, hung: Mask) -> Mask:
-    """With further kernels, the rarest, where naming all others would make too long a filter. They are measured too."""
+    """Adds the rarest kernels to those taken, if naming all others would make the filter too long."""
     states = np.array([len(kernel.encode()) + _STATES_A_NAME for kernel in inventory.kernels]) * ~taken
     if states.sum() <= _MOST_STATES:
         return taken
@@ -32,17 +37,17 @@ def widened(inventory: Inventory, taken: Mask, hung: Mask) -> Mask:
     return wider
 
 
-def _telling(measurements: Measurements, counters: tuple[str, ...]) -> Mask:
-    """Launches known to move one of these counters. Agreeing on zero would show nothing."""
+def _known_nonzero(measurements: Measurements, counters: tuple[str, ...]) -> Mask:
+    """Returns the launches known to move one of these counters. Agreeing on zero would show nothing."""
     moved = [measurements.values[counter] > 0 for counter in counters if is_exact(counter)]
     return union(moved, measurements.inventory.size)
 
 
 def by_names(measurements: Measurements, wanted: Mask, counters: tuple[str, ...], hung: Mask) -> Filter:
-    """The kernels of the wanted launches, from just before the first such launch."""
-    inventory, telling = measurements.inventory, _telling(measurements, counters)
+    """Returns a filter for the kernels of the wanted launches, from just before the first such launch."""
+    inventory, nonzero = measurements.inventory, _known_nonzero(measurements, counters)
     kernels = kernels_of(inventory, wanted)
-    anchors = kernels_of(inventory, telling) & ~hung
+    anchors = kernels_of(inventory, nonzero) & ~hung
     if anchors.any() and not (anchors & kernels).any():
         sizes = np.bincount(inventory.kernel)
         smallest = np.flatnonzero(anchors)[np.argmin(sizes[anchors])]
@@ -51,7 +56,7 @@ def by_names(measurements: Measurements, wanted: Mask, counters: tuple[str, ...]
     launches = np.flatnonzero(kernels[inventory.kernel])
     skip, end = 0, len(launches)
     if not measurements.racy:
-        places, shared = np.flatnonzero(wanted[launches]), np.flatnonzero(telling[launches])
+        places, shared = np.flatnonzero(wanted[launches]), np.flatnonzero(nonzero[launches])
         first, last = int(places[0]), int(places[-1])
         before = shared[(shared < first) & (shared >= first - _FURTHEST_BACK)][-OVERLAP:]
         skip = int(before[0]) if len(before) else max(first - OVERLAP, 0)
@@ -64,10 +69,10 @@ def by_names(measurements: Measurements, wanted: Mask, counters: tuple[str, ...]
 
 
 def by_invocation(measurements: Measurements, wanted: Mask, counters: tuple[str, ...], blocked: Mask) -> Filter:
-    """Some launches of one kernel. Unlike a skipped launch, one that `--kernel-id` leaves out runs freely."""
+    """Returns a filter for some launches of one kernel. Unlike skipped launches, those it leaves out run freely."""
     inventory = measurements.inventory
     kernel = inventory.kernel[np.argmax(wanted)]
-    shared = np.flatnonzero(_telling(measurements, counters) & (inventory.kernel == kernel) & ~blocked)[-OVERLAP:]
+    shared = np.flatnonzero(_known_nonzero(measurements, counters) & (inventory.kernel == kernel) & ~blocked)[-OVERLAP:]
     launches = np.union1d(np.flatnonzero(wanted), shared)
     count = len(launches) if inventory.facts.limited else None
     return Filter(only=(inventory.kernels[kernel],), invocations=spans(inventory.invocation[launches]), count=count)
@@ -76,3 +81,34 @@ def by_invocation(measurements: Measurements, wanted: Mask, counters: tuple[str,
 def spans(numbers: Indices) -> tuple[tuple[int, int], ...]:
     runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
     return tuple((int(run[0]), int(run[-1])) for run in runs)
+
+
+def template_of(kernel: str) -> str | None:
+    """Returns a mangled name up to its template arguments. Each part of it is a length and then a word."""
+    if not kernel.startswith(_LIBRARIES):
+        return None
+    place = len("_ZN")
+    while length := _LENGTH.match(kernel, place):
+        place = length.end() + int(length[0])
+    return kernel[: place + 1] if kernel.startswith("I", place) else None
+
+
+def idle_templates(measurements: Measurements, taken: Mask) -> tuple[str, ...]:
+    """Returns the C++ templates that can be excluded whole, which shortens a filter.
+
+    None of their kernels is taken, and each is proven to hold no matrix instruction. A kernel that the inventory lacks
+    goes unseen if it comes from such a template. So only PyTorch's qualify, whose arguments choose types and functors.
+    CUTLASS's arguments choose the whole kernel.
+    """
+    inventory = measurements.inventory
+    if set(measurements.code.zero) != set(measurements.counters):
+        return ()
+    plain = np.array([not proof.opcodes for proof in measurements.code.proofs] + [False])[measurements.code.proof]
+    idle = np.logical_and.reduce([plain, *measurements.code.zero.values()])
+    needed = taken | kernels_of(inventory, ~idle)
+    templates = [template_of(kernel) for kernel in inventory.kernels]
+    spared = set(filter(None, templates)) - {templates[kernel] for kernel in np.flatnonzero(needed)}
+    saved = sum(
+        len(kernel) - len(t) for kernel, t in zip(inventory.kernels, templates, strict=True) if t and t in spared
+    )
+    return tuple(sorted(spared)) if saved * FILTER_CHARACTER * inventory.size > _WORTH_A_TEMPLATE else ()

@@ -10,7 +10,7 @@ import numpy as np
 
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan.cost import passes
-from ncu_batch.engines.ncu.plan.recovery import culprit
+from ncu_batch.engines.ncu.plan.recovery import failing_launch
 from ncu_batch.engines.ncu.records import NcuPlan, matched
 from ncu_batch.model.launch import Floats, Indices
 
@@ -77,7 +77,7 @@ def patience(measurements: Measurements, plan: NcuPlan) -> Patience:
 
 
 def _slowdown(plan: NcuPlan) -> float:
-    """Instruction-level metrics are counted by patching the kernel's code."""
+    """Returns how much slower kernels run. Instruction-level metrics are counted by patching their code."""
     return 200.0 if plan.purpose == "capture" or any("sass" in counter for counter in plan.counters) else 1.0
 
 
@@ -108,7 +108,7 @@ def _stalls_in_one_place(measurements: Measurements, expected: Indices) -> int:
     """Returns how many of the last attempts stalled at one launch that this attempt will meet again."""
     places: list[int | None] = []
     for attempt, alignment in reversed(measurements.aligned):
-        place = None if measurements.drift else culprit(measurements.inventory, attempt, alignment)
+        place = None if measurements.drift else failing_launch(measurements.inventory, attempt, alignment)
         if attempt.outcome.end != "stalled" or (places and place != places[0]):
             break
         places.append(place)

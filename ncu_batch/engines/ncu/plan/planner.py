@@ -1,4 +1,4 @@
-"""The next attempt, or a reason to stop. Resuming, retrying and isolating a hang are this, called again."""
+"""Plans the next attempt, or a stop. Resuming, retrying and isolating a hang all call it again."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan import ranges
 from ncu_batch.engines.ncu.plan.cost import Costs, costs_of, passes
-from ncu_batch.engines.ncu.plan.drift import stand_alone_plan
+from ncu_batch.engines.ncu.plan.drift import one_execution_plan
 from ncu_batch.engines.ncu.plan.recovery import assign_blame
 from ncu_batch.engines.ncu.plan.strategies import launch_by_launch
 from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan
@@ -17,7 +17,7 @@ from ncu_batch.model.attempt import Stop
 from ncu_batch.model.run import Job
 from ncu_batch.totals.selection import nothing_selected
 
-_FIRST_LOOK = 3.0  # seconds of GPU work, after which --max-launches first looks whether it has enough
+_FIRST_CHECK = 3.0  # seconds of GPU work, after which --max-launches first looks whether it has enough
 _NO_NUMBER = "it is not available, or it is text or a list of instances. Use `capture` for those, or choose another -m."
 _CURABLE = {
     "labels": "listing launches again, without our labels",
@@ -27,18 +27,12 @@ _CURABLE = {
 }
 
 
-def plan_inventory(job: Job, attempts: Sequence[NcuAttempt], seconds_left: float, forgiven: int) -> NcuPlan | Stop:
-    """Returns the next step while there is no inventory."""
-    step = _inventory_plan(job, attempts, forgiven)
-    return Stop("limit", "the budget ran out") if isinstance(step, NcuPlan) and seconds_left <= 0 else step
-
-
-def decide(measurements: Measurements, seconds_left: float = math.inf, forgiven: int = 0) -> NcuPlan | Stop:
+def plan_measurement(measurements: Measurements, seconds_left: float = math.inf, forgiven: int = 0) -> NcuPlan | Stop:
     """Returns the next step once there is an inventory."""
     if stop := _refusal(measurements) or _profiler_failure(measurements, measurements.attempts[forgiven:]):
         return stop
     costs, request = costs_of(measurements), measurements.job.request
-    step = next(outlook(measurements, costs), None)
+    step = next(remaining_plans(measurements, costs), None)
     if step is None:
         return Stop("done")
     allowed = request.max_starts + len(measurements.inventory.kernels) * (request.strategy == "per-kernel")
@@ -51,13 +45,13 @@ def decide(measurements: Measurements, seconds_left: float = math.inf, forgiven:
     return step
 
 
-def outlook(measurements: Measurements, costs: Costs) -> Iterator[NcuPlan]:
-    """The attempts still to come if none fails, as far as they can be known."""
+def remaining_plans(measurements: Measurements, costs: Costs) -> Iterator[NcuPlan]:
+    """Yields the attempts still to come if none fails, as far as they can be known."""
     request = measurements.job.request
     if measurements.drift:
-        yield from filter(None, [stand_alone_plan(measurements, costs)])
+        yield from filter(None, [one_execution_plan(measurements, costs)])
         return
-    ranged = measurements.range_values("measure")
+    ranged = measurements.ranges.values()
     lacking = tuple(c for c, launches in measurements.lacking.items() if launches.any() and c not in ranged)
     if request.strategy == "range":
         yield from filter(None, [ranges.totals_only(measurements, costs, lacking)] if lacking else [])
@@ -77,7 +71,8 @@ def outlook(measurements: Measurements, costs: Costs) -> Iterator[NcuPlan]:
         yield from filter(None, [ranges.range_plan(measurements, costs, "verify", counters)])
 
 
-def _inventory_plan(job: Job, attempts: Sequence[NcuAttempt], forgiven: int) -> NcuPlan | Stop:
+def plan_inventory(job: Job, attempts: Sequence[NcuAttempt], seconds_left: float, forgiven: int) -> NcuPlan | Stop:
+    """Returns the next step while there is no inventory."""
     request, recent = job.request, [attempt.outcome for attempt in attempts[forgiven:]]
     if recent and recent[-1].end == "crashed" and recent[-1].cause not in _CURABLE:
         return Stop("refused" if recent[-1].cause == "request" else "failed", recent[-1].detail)
@@ -86,11 +81,13 @@ def _inventory_plan(job: Job, attempts: Sequence[NcuAttempt], forgiven: int) -> 
         return Stop("failed", f"The program stalled under nsys in {stalls} of {stalls} starts. {advice}")
     if len(recent) >= request.max_starts:
         return Stop("limit", f"the program may be started only {request.max_starts} times (--max-starts)")
+    if seconds_left <= 0:
+        return Stop("limit", "the budget ran out")
     causes = {attempt.outcome.cause for attempt in attempts}
     nvtx = "nvtx" not in causes and not any(outcome.cause == "traced" for outcome in recent)
     annotate = request.annotate and nvtx and not any(outcome.cause == "labels" for outcome in recent)
     too_early = sum(attempt.outcome.end == "stopped" for attempt in attempts)
-    stop_after = _FIRST_LOOK * 4**too_early if request.scope.max_launches else None
+    stop_after = _FIRST_CHECK * 4**too_early if request.scope.max_launches else None
     why = _CURABLE.get(recent[-1].cause if recent else "", "listing launches")
     return NcuPlan("inventory", why, annotate=annotate, nvtx=nvtx, forks="forks" in causes, stop_after=stop_after)
 
@@ -108,7 +105,7 @@ def _refusal(measurements: Measurements) -> Stop | None:
 
 
 def _profiler_failure(measurements: Measurements, attempts: Sequence[NcuAttempt]) -> Stop | None:
-    """Faults that no other filter would cure. One may pass (a busy driver), so it takes two in a row."""
+    """Returns a stop for a fault that no other filter would cure. A busy driver may recover, so it takes two."""
     if not attempts:
         return None
     last, causes = attempts[-1], [attempt.outcome.cause for attempt in attempts[-2:]]

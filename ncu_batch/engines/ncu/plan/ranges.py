@@ -1,4 +1,4 @@
-"""Measuring the whole window as one range: totals alone, with kernels free to run side by side."""
+"""Plans the attempts that measure the whole window as one range, in which kernels may run side by side."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from ncu_batch.totals.proofs import provable
 
 
 def refusal(measurements: Measurements) -> str | None:
-    """Why a range cannot give this run's totals, if it cannot."""
+    """Returns why a range cannot give this run's totals, if it cannot."""
     inventory, facts = measurements.inventory, measurements.inventory.facts
     if odd := [counter for counter in measurements.counters if not is_additive(counter)]:
         return f"{odd[0]} is a figure of each launch, and a range gives one figure for all"
@@ -36,7 +36,7 @@ def refusal(measurements: Measurements) -> str | None:
 
 
 def range_plan(measurements: Measurements, costs: Costs, purpose: Purpose, counters: tuple[str, ...]) -> NcuPlan | None:
-    """None once it has been tried enough: a range takes several starts, and keeps nothing if it fails."""
+    """Returns a range's attempt, or None once it has been tried enough. A range that fails keeps nothing."""
     earlier = [a for a in measurements.attempts if (a.plan.purpose, a.plan.replay) == (purpose, "range")]
     if any(attempt.outcome.whole and set(counters) <= set(attempt.plan.counters) for attempt in earlier):
         return None
@@ -52,7 +52,7 @@ def range_plan(measurements: Measurements, costs: Costs, purpose: Purpose, count
 
 
 def totals_only(measurements: Measurements, costs: Costs, lacking: tuple[str, ...]) -> NcuPlan | None:
-    """The next attempt of `--strategy range`.
+    """Returns the next attempt of `--strategy range`.
 
     Each pass is a start, so a long window is screened first, and its range takes only the counters that the code can
     move. That range records its own code. If that differs, or the range fails, another takes them all.
@@ -70,7 +70,7 @@ def totals_only(measurements: Measurements, costs: Costs, lacking: tuple[str, ..
 
 
 def _worth_a_screen(measurements: Measurements, costs: Costs) -> bool:
-    """Starts are left out of the saving, so that a short window is never serialised at all."""
+    """True if a screen saves time. The starts that it saves do not count, so a short window is never serialised."""
     inventory, counters = measurements.inventory, measurements.counters
     # One that failed is not tried again: people ask for a range because their kernels cannot run alone.
     tried = any(a.plan.counters and a.outcome.end != "interrupted" for a in measurements.attempts)

@@ -1,4 +1,4 @@
-"""The attempts that would measure the pending launches one by one, if nothing went wrong."""
+"""Plans the attempts that measure the pending launches one by one."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class _Group:
 
 
 def launch_by_launch(measurements: Measurements, costs: Costs, blocked: Mask) -> Iterator[NcuPlan]:
-    """After a screen nothing follows, since the rest depends on what it finds."""
+    """Yields the attempts to come. Nothing follows a screen, since the rest depends on what it finds."""
     inventory = measurements.inventory
     hung = kernels_of(inventory, blocked)
     open_launches = measurements.pending & ~blocked
@@ -61,7 +61,7 @@ def launch_by_launch(measurements: Measurements, costs: Costs, blocked: Mask) ->
 
 
 def _in_order(measurements: Measurements, counters: frozenset[str]) -> tuple[str, ...]:
-    """ncu needs some counter even for launches of which we only want to see the code."""
+    """Returns the counters in the request's order, and at least one: ncu needs one even to record code."""
     return tuple(counter for counter in measurements.counters if counter in counters) or measurements.counters[:1]
 
 
@@ -76,9 +76,9 @@ def _plan(
 
 
 def _screen(measurements: Measurements, costs: Costs, free: Mask, hung: Mask) -> NcuPlan | None:
-    """A screen of the kernels that have had none, if that saves more than it costs."""
+    """Returns a screen of the kernels that have had none, if that saves more than it costs."""
     inventory, can_prove = measurements.inventory, provable(measurements.counters)
-    kernels = kernels_of(inventory, free) & ~measurements.screened
+    kernels = kernels_of(inventory, free) & ~measurements.code.screened
     later = int((free & kernels[inventory.kernel]).sum() - kernels.sum())
     narrowed = [counter for counter in measurements.counters if counter not in can_prove[1:]]
     # With one counter to begin with, the gain is in the launches that need none: most, in the models we know.
@@ -93,7 +93,7 @@ def _screen(measurements: Measurements, costs: Costs, free: Mask, hung: Mask) ->
 
 
 def screen_plan(measurements: Measurements, costs: Costs, kernels: Mask, end_early: bool) -> NcuPlan:
-    """Each kernel's first launch, with its code and every counter.
+    """Returns a screen: an attempt at each kernel's first launch, with its code and every counter.
 
     Those counters check each proof, and are what later attempts overlap with.
     """
@@ -105,7 +105,7 @@ def screen_plan(measurements: Measurements, costs: Costs, kernels: Mask, end_ear
 
 
 def _fewest_starts(measurements: Measurements, costs: Costs, free: Mask) -> list[_Group]:
-    """Kernels that need the same counters share a start. Groups merge while a start costs more than the passes."""
+    """Groups kernels that need the same counters. Groups merge while a start costs more than the extra passes."""
     inventory = measurements.inventory
     needs = {counter: kernels_of(inventory, likely & free) for counter, likely in measurements.likely.items()}
     sizes = np.bincount(inventory.kernel[free], minlength=len(inventory.kernels))
@@ -139,7 +139,7 @@ def _one_kernel_each(measurements: Measurements, free: Mask) -> Iterator[_Group]
 
 
 def after_screen(measurements: Measurements, costs: Costs) -> float:
-    """A guess at the seconds after a screen: one start, with a single pass for each name in doubt, or a range."""
+    """Estimates the seconds after a screen: one start with a single pass for each name in doubt, or a range."""
     inventory, can_prove = measurements.inventory, provable(measurements.counters)
     narrowed = [counter for counter in measurements.counters if counter not in can_prove[1:]]
     if measurements.job.request.strategy == "range":
