@@ -63,8 +63,13 @@ def code_of(cubin: bytes) -> str:
     return hashlib.sha256(cubin).hexdigest()[:24]
 
 
-def read_report(stream: IO[bytes], wanted: Callable[[str], bool]) -> Report:
-    """Returns every whole result of a report, with the metrics for which `wanted` is true."""
+def read_report(
+    stream: IO[bytes], wanted: Callable[[str], bool], check_size: Callable[[int, int], None] | None = None
+) -> Report:
+    """Returns every whole result of a report, with the metrics for which `wanted` is true.
+
+    `check_size` is told the number of launches and of metrics as they grow, and may raise.
+    """
     metrics = _Metrics(wanted)
     code: dict[tuple[int, int], str] = {}
     launches: list[tuple[Any, ...]] = []
@@ -87,6 +92,8 @@ def read_report(stream: IO[bytes], wanted: Callable[[str], bool]) -> Report:
                 sizes = [f"{size.x}x{size.y}x{size.z}" for size in (launch.grid, launch.block)]
                 launches.append((*names, *sizes, own_code, pid, launch.stream))
                 values.append(found)
+                if check_size:
+                    check_size(len(values), len(found))
             ranges += [metrics.of(parse("Range", data).metrics) for data in block.ranges]
     except CutOff:
         cut_off = True

@@ -4,20 +4,20 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from ncu_batch.formats.exports.launches import Export
+from ncu_batch.formats.exports.launches import Export, too_large
 from ncu_batch.formats.exports.source import unpacked
 from ncu_batch.formats.exports.text import read_text
-from ncu_batch.importers import ncu_report, nsys_trace
+from ncu_batch.importers import ncu_gui, ncu_report, nsys_json, nsys_trace, torch_trace
 from ncu_batch.importers.reading import Options
 from ncu_batch.model.errors import BadInput
 
 # Each is a module with `matches(source)` and `read(source, options)`. A file that none matches is read as text.
-IMPORTERS = (ncu_report, nsys_trace)
+IMPORTERS = (ncu_report, nsys_trace, torch_trace, nsys_json, ncu_gui)
 STDIN = "-"
 _UNREADABLE = {
     b"PK\x03\x04": "it is a zip archive or a workbook. Unpack it, or save the sheet as CSV.",
     b"\xd0\xcf\x11\xe0": "it is a workbook. Save the sheet as CSV.",
-    b"\x28\xb5\x2f\xfd": "it is compressed with zstd. Pipe it in: zstd -dc FILE | ncu-batch sum -",
+    b"\x28\xb5\x2f\xfd": "it is compressed twice. Unpack it once.",
     b"\x1f\x8b": "it is compressed twice. Unpack it once.",
     b"\xfd7zXZ": "it is compressed twice. Unpack it once.",
     b"version https://git-lfs": "it is a Git LFS pointer. Fetch the file itself with `git lfs pull`.",
@@ -43,6 +43,8 @@ def read_file(options: Options) -> Export:
             if export.form.startswith("nsys"):
                 options.refuse_counters("nsys output")
             return export
+    except MemoryError:
+        raise BadInput(f"{title_of(options.path)}: {too_large('more than fits in the free memory')}") from None
     except BadInput as error:
         named = str(error).startswith(f"{options.path} ")
         raise BadInput(str(error) if named else f"{title_of(options.path)}: {error}") from None

@@ -1,16 +1,17 @@
-"""Imports an `.ncu-rep` file."""
+"""Imports an `.ncu-rep` or `.ncu-repz` file."""
 
 import io
 
 import numpy as np
 import pandas as pd
 
-from ncu_batch.formats.exports.launches import CUT_OFF, RANGE, Export
+from ncu_batch.formats.exports.launches import CUT_OFF, RANGE, Export, check_size
 from ncu_batch.formats.exports.source import Source
 from ncu_batch.formats.report import read_report
 from ncu_batch.formats.report_format import MAGIC
 from ncu_batch.importers.reading import Options, launch_columns
 from ncu_batch.metrics.counters import NCU_DURATION, is_additive
+from ncu_batch.metrics.rates import is_rate_input
 from ncu_batch.model.errors import BadInput
 
 
@@ -19,7 +20,10 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Export:
-    report = read_report(io.BufferedReader(source), is_additive if options.counters else NCU_DURATION.__eq__)
+    def wanted(metric: str) -> bool:
+        return is_additive(metric) or is_rate_input(metric) if options.counters else metric == NCU_DURATION
+
+    report = read_report(io.BufferedReader(source), wanted, check_size)
     cut = report.cut_off or source.cut_off
     launches, ranges = launch_columns(report.launches), len(report.ranges)
     if ranges:

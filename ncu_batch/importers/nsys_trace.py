@@ -1,7 +1,9 @@
 """Imports an nsys trace: its SQLite export, or an `.nsys-rep`, which nsys has to export first."""
 
 import shutil
+import sqlite3
 import tempfile
+from contextlib import closing, suppress
 from pathlib import Path
 
 from ncu_batch.engines.ncu.find import find_nsys
@@ -11,6 +13,7 @@ from ncu_batch.formats.exports.source import Source
 from ncu_batch.formats.trace import read_trace
 from ncu_batch.importers.reading import Options, launch_columns
 from ncu_batch.model.errors import BadInput
+from ncu_batch.model.words import counted
 
 _SQLITE, _REPORT = b"SQLite format 3\0", b"NVIDIA Tegra Profiler Report"
 
@@ -30,11 +33,24 @@ def read(source: Source, options: Options) -> Export:
                 shutil.copyfileobj(source, copy)
         if is_report:
             export(find_nsys(options.nsys), file, Path(scratch, "export.sqlite"))
-        trace = read_trace(Path(scratch, "export.sqlite") if is_report else file)
+            file = Path(scratch, "export.sqlite")
+        trace, replays = read_trace(file), _graph_replays(file)
+    unlisted = f"nsys recorded {counted(replays, 'CUDA graph replay')} as a whole, without the kernels inside"
+    if replays and not len(trace.launches):
+        raise BadInput(f"{unlisted}. Trace again with --cuda-graph-trace=node.")
     if not len(trace.launches):
         raise BadInput("the trace holds no kernel launch. Check that the program uses the GPU, and trace with -t cuda.")
     # nsys says the same of every process that was traced in a profiler region, though its stop does flush.
     unflushed = bool(trace.unflushed_pids - set(trace.markers["pid"]))
     gaps = ("a process ended before nsys had all its launches",) * unflushed
     gaps += ("nsys failed half-way through its raw events",) * trace.damaged
+    gaps += (f"{unlisted}; trace again with --cuda-graph-trace=node",) * bool(replays)
     return Export("nsys trace", launch_columns(trace.launches), mangled=True, gaps=gaps)
+
+
+def _graph_replays(file: Path) -> int:
+    """Counts the graph replays that the trace holds as blocks. Their table is absent if there are none."""
+    uri = f"{file.resolve().as_uri()}?mode=ro&immutable=1"
+    with closing(sqlite3.connect(uri, uri=True)) as database, suppress(sqlite3.DatabaseError):
+        return int(database.execute("SELECT COUNT(*) FROM CUPTI_ACTIVITY_KIND_GRAPH_TRACE").fetchone()[0])
+    return 0

@@ -15,6 +15,7 @@ from ncu_batch.metrics.chips import chip_of
 from ncu_batch.metrics.counters import HMMA, is_additive
 from ncu_batch.metrics.derived import derive
 from ncu_batch.metrics.formulas import HMMA_NOTE, NAMED, plain
+from ncu_batch.metrics.rates import counts_from_rates
 from ncu_batch.model.details import Details
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.formula import Formula
@@ -39,7 +40,7 @@ def load_files(
     paths = [os.fspath(path) for path in paths]
     if not paths or paths.count(STDIN) > 1:
         raise BadInput("Name one file or more, and `-` (stdin) at most once: ncu-batch sum FILE...")
-    exports = _selected(paths, [read_file(Options(path, True, decimal)) for path in paths], scope)
+    exports = _selected(paths, [_with_counts(read_file(Options(path, True, decimal))) for path in paths], scope)
     if not all(export.mangled for export in exports):
         exports = [replace(each, launches=each.launches.assign(kernel=each.launches["name"])) for each in exports]
     parts = [_result(path, export, _formulas(export)) for path, export in zip(paths, exports, strict=True)]
@@ -73,11 +74,18 @@ def load_kernels(
 ) -> Result:
     """Returns the launches in a profiler's file, as a result without metrics."""
     scope, path = Scope(kernel=tuple(kernel), exclude=tuple(exclude)), os.fspath(path)
-    [export] = _selected([path], [read_file(Options(path, False, decimal, nsys))], scope)
+    [export] = _selected([path], [replace(read_file(Options(path, False, decimal, nsys)), values={})], scope)
     result = _result(path, export, ())
     if not result.launches:
         raise BadInput(f"{result.title}: it holds ranges, whose launches ncu does not list. Use: ncu-batch sum {path}")
     return replace(result, details=Details(scope.selection() or None))
+
+
+def _with_counts(export: Export) -> Export:
+    """Replaces a file's rates and cycles with the counts that they give."""
+    counts = counts_from_rates(export.values, export.rounded)
+    values = {counter: column for counter, column in export.values.items() if is_additive(counter)}
+    return replace(export, values=values | counts, rounded=export.rounded.union(counts), from_rates=frozenset(counts))
 
 
 def _selected(paths: Sequence[str], exports: list[Export], scope: Scope) -> list[Export]:
@@ -103,7 +111,7 @@ def _formulas(export: Export) -> tuple[Formula, ...]:
     # A counter that the chip lacks is n/a throughout, and must not stand in for one that has values.
     usable = [counter for counter, column in export.values.items() if not (len(column) and np.isnan(column).all())]
     derived = derive(usable, chip_of(export.capability) if export.capability else None)
-    return (*derived, *map(plain, export.values))
+    return (*derived, *(plain(counter) for counter in export.values if counter not in export.from_rates))
 
 
 def _result(path: str, export: Export, formulas: tuple[Formula, ...]) -> Result:
@@ -124,6 +132,13 @@ def _chosen(parts: list[Result], metrics: Sequence[str]) -> list[str]:
             continue
         if name not in NAMED and "." in name and not is_additive(name):
             raise BadInput(f"{name} does not add up over launches; only a counter's .sum does. Leave out -m {name}.")
+        # Metrics with instances, such as sass__inst_executed_per_opcode, have no suffix.
+        if name not in NAMED and "." not in name and not difflib.get_close_matches(name, NAMED, cutoff=0.8):
+            summed = f"Use -m {name}.sum" if f"{name}.sum" in found else f"There is {_some(list(found))}"
+            raise BadInput(
+                f"{name} is not totalled: only a counter's .sum is, and no metric with instances (a value for each "
+                f"opcode or instruction). {summed}."
+            )
         near = difflib.get_close_matches(name, list(found), _LISTED) or list(found)
         advice = f" {HMMA_NOTE}" if name == "tensor_flops" and HMMA in found else ""
         raise BadInput(f"The counters for {name} were not collected. There is {_some(near)}.{advice}")
@@ -154,8 +169,9 @@ def _warnings(paths: list[str], parts: list[Result], names: list[str], rounded: 
             yield f"{part.title}: launches with n/a, nan or no value for {_some(unknown)} are missing, not 0."
     if rounded:
         yield (
-            f"These totals are rounded, since the file gives scaled units, averages or exponents: {_some(rounded)}. "
-            "For every digit, give the .ncu-rep, or export it with `ncu --import REPORT --csv --print-units base`."
+            f"These totals are rounded, since the file gives scaled units, averages, rates or exponents: "
+            f"{_some(rounded)}. For every digit, collect the counters themselves and give the .ncu-rep, or export it "
+            "with `ncu --import REPORT --csv --print-units base`."
         )
 
 

@@ -10,8 +10,9 @@ NCU_DURATION = "gpu__time_duration.sum"
 
 
 def is_additive(counter: str) -> bool:
-    """Only a counter's `.sum` adds up over launches: no average, rate, percentage, attribute or bookkeeping."""
-    return counter.endswith(".sum") and not counter.startswith(("launch__", "device__", "profiler__"))
+    """Only a counter's `.sum` adds up over launches: no average, rate, attribute, timestamp or bookkeeping."""
+    others = ("launch__", "device__", "profiler__", "gpu__time_start", "gpu__time_end")
+    return counter.endswith(".sum") and not counter.startswith(others)
 
 
 def is_exact(counter: str) -> bool:

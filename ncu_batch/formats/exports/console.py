@@ -13,9 +13,10 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
-from ncu_batch.formats.exports.fields import LABELS, field_of
+from ncu_batch.formats.exports.fields import LABELS, RATE_LABEL, field_of
 from ncu_batch.formats.exports.launches import LEARNING_ROWS, UNNAMED, Forms, Launch, Launches
 from ncu_batch.formats.exports.numbers import whole_number
+from ncu_batch.metrics.counters import is_additive
 from ncu_batch.model.errors import BadInput
 
 _SIZE, _COUNT = r"\( ?\d+, ?\d+, ?\d+\)", r"\d{1,12}(?:[,.'\xa0\u202f]\d{3}){0,3}"
@@ -27,16 +28,17 @@ _HEADING = re.compile(
     rf"(?:, ?Invocations ?(?P<times>{_COUNT})|, ?(?P<old_times>{_COUNT}) ?invocations?)?"
     r"(?(context)|(?(times)|(?(old_times)|(?!))))"
 )
-_LABEL = "|".join(label.title().replace(" ", r"\s+") for label in LABELS)
+_LABEL = "|".join([*LABELS, RATE_LABEL]).replace(" ", r"\s+")
+_METRIC = r"[\w.:]+(?:\.sum|__cycles_elapsed\.[\w.]+|\.sum\.per_\w+|_pred_on_x\d)"
 _LINE = re.compile(
     r"^(?: {2,}Device (?P<device>\d+, CC \d+[.,]\d) *$"  # above the kernels of a summary per GPU
     r"|[ \t]*(?:(?P<rule>[-—–]{3}[-—– ]*(?:\n[-—– ]*[-—–] *$)*)$|(?P<section>Section:.*)|(?P<titles>Metric Name.*)"
     r"|\[(?P<process>\d+)\] \S[^@\n]*@\S+ *$"
-    rf"|(?P<label>[A-Z#][^()\n]{{0,80}} \([\w.:]+\.sum\)|[\w.:]+\.sum|(?:{_LABEL})(?! +\(\w+__))(?!\S)))",
+    rf"|(?P<label>[A-Z#][^()\n]{{0,80}} \({_METRIC}\)|{_METRIC}|(?=[A-Z][A-Za-z])(?i:{_LABEL})(?! +\(\w+__))(?!\S)))",
     re.M | re.ASCII,
 )
 _VALUE = r"(?:\(!\) +)?(?:n/a|-?nan|inf|-?\d[\d.,'’\xa0\u202f\ufffd]*(?:[eE][-+]?\d+)?)"
-_UNIT = r"\s+(?:(?!nan\b|inf\b)([A-Za-zµμ_]+)\s+)?"
+_UNIT = r"\s+(?:(?!nan\b|inf\b)((?!n/a)[A-Za-zµμ_/]+|1/\w+)\s+)?"
 _ONE_VALUE = re.compile(rf"{_UNIT}(\d{{1,3}}(?: \d{{3}})+(?:[.,]\d+)?|{_VALUE})(?: +\(.*)?[ \t]*$", re.M | re.ASCII)
 _THREE_VALUES = re.compile(rf"{_UNIT}({_VALUE})\s+({_VALUE})\s+({_VALUE})[ \t]*$", re.M | re.ASCII)
 _WRAPPED_RULE = re.compile(r"^( +---[- ]*)\n((?:[- ]+\n)+)", re.M)
@@ -63,6 +65,10 @@ class Console:
             end, kind = line.end(), line.lastgroup
             if kind == "label" and not self._in_advice:
                 self._take_row(line, numbers[index])
+            elif kind == "rule" and len(line[0].split()) < 3:
+                # A table has three columns or more. This line parts two pieces of advice, or is the program's own.
+                if end == len(text) and line[0].startswith("  "):
+                    self._cut, self._in_table = self._cut or not self._in_table, False
             elif kind == "rule":
                 # A rule opens a table, follows its titles, or closes it.
                 self._in_table ^= not self._after_titles
@@ -114,7 +120,7 @@ class Console:
             # The last line has no newline. Values are aligned to the right, so a whole row is as wide as its rule.
             self._at_risk = not self._rule
             values = values if len(text[line.start() :].replace("\n", "")) >= len(self._rule) else None
-        is_counter = label.rstrip(")").endswith(".sum")
+        is_counter = is_additive(label.rpartition("(")[2].rstrip(")"))
         if values is None:
             rest = text[line.end() : line.end() + 300].strip()
             if is_counter and self._in_table and "\n" in rest:
@@ -123,11 +129,15 @@ class Console:
                     "unit and a value. Correct it, or write n/a to have that launch counted as missing."
                 )
             self._cut |= "\n" not in rest and (is_counter or bool(self._rule and not text.endswith("\n")))
-        # A program may print `Duration 5` itself, but a section's row has a unit.
-        elif (field := field_of(label, values[1] or "")) and (is_counter or (values[1] and field.scale)):
-            launches = self._add_label(label, number)
-            steady = not self._times or values[2] == values[3]
-            launches.put(self._row, field, values.groups()[-1], number, self._times or 1, steady)
+        elif field := field_of(label, values[1] or ""):
+            if not is_additive(field.counter):
+                # Sections repeat such labels, so they say nothing of where a launch begins. Averages give no total.
+                if self._launches and not self._times:
+                    self._launches.put(self._row, field, values[2], number)
+            elif is_counter or (values[1] and field.scale):  # a program may print `Duration 5` itself
+                launches = self._add_label(label, number)
+                steady = not self._times or values[2] == values[3]
+                launches.put(self._row, field, values.groups()[-1], number, self._times or 1, steady)
 
     def _add_label(self, label: str, number: int) -> Launches:
         """Notes a section or a counter. Where headings are gone, as after grep, its return begins a launch."""

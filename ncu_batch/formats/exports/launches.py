@@ -15,13 +15,14 @@ import pandas as pd
 
 from ncu_batch.formats.exports.fields import Field
 from ncu_batch.formats.exports.numbers import Ambiguous, Numbers, is_missing, whole_number
-from ncu_batch.metrics.counters import NCU_DURATION
+from ncu_batch.metrics.counters import NCU_DURATION, is_additive
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.launch import Floats, Indices, text_column
 
 RANGE, UNNAMED = "(range)", "(unnamed)"
 CUT_OFF = "it was cut off, so only its whole launches are counted"
-MOST_VALUES = 500_000_000
+NO_NEWLINE = "its last line has no newline; if the file was cut off there, the last value lacks digits"
+MOST_LAUNCHES, MOST_VALUES = 10_000_000, 100_000_000
 LEARNING_ROWS = 100  # in the first launches, metrics that are not totalled help to tell the file's decimal mark
 
 
@@ -34,12 +35,25 @@ class Export:
 
     form: str
     launches: pd.DataFrame
-    values: Mapping[str, Floats] = field(default_factory=dict)  # additive counters in base units, NaN where unknown
+    values: Mapping[str, Floats] = field(default_factory=dict)  # in base units, NaN where unknown
     rounded: frozenset[str] = frozenset()  # counters that the file gives to a few digits only
     capability: str | None = None  # if all launches are known to share one
     mangled: bool = False  # whether `kernel` holds mangled names, or only repeats `name`
     gaps: tuple[str, ...] = ()  # reasons to believe that launches are absent
     warnings: tuple[str, ...] = ()
+    from_rates: frozenset[str] = frozenset()  # counters that the file gives only as rates
+
+
+def too_large(amount: str) -> BadInput:
+    return BadInput(
+        f"it has {amount}. The limit for a file is {MOST_LAUNCHES:,} launches and {MOST_VALUES:,} values (launches "
+        "times metrics). Split it, or export fewer metrics with `ncu --import REPORT --csv --metrics METRIC`."
+    )
+
+
+def check_size(launches: int, metrics: int) -> None:
+    if launches > MOST_LAUNCHES or launches * metrics > MOST_VALUES:
+        raise too_large(f"at least {launches:,} launches with {metrics:,} metrics")
 
 
 class Launch(NamedTuple):
@@ -73,27 +87,34 @@ class Launches:
             place = self._distinct[tuple(map(sys.intern, launch))] = len(self._distinct)
         self._places.append(place)
         self.counts.append(count)
-        if len(self.counts) * len(self._columns) > MOST_VALUES:
-            raise BadInput(f"it has more than {MOST_VALUES:,} values (launches times metrics), the limit. Split it.")
+        check_size(len(self.counts), len(self._columns))
         return len(self.counts) - 1
 
     def put(
         self, row: int, field: Field, text: str, line: int, times: int = 1, steady: bool = True, at_end: bool = False
     ) -> None:
         """Stores a printed value. A summary prints the average of `times` launches, `steady` if all were equal."""
-        counter, unit, scale = field
-        is_count = scale == times == 1
         try:
-            number = self.numbers.read(text, is_count, at_end)
+            self._store(row, field, text, line, times, steady, at_end)
         except Ambiguous:
-            if at_end:
+            if not at_end:
+                self._ambiguous.append((row, field, text, line, times, steady))
+            elif is_additive(field.counter):
                 point, comma = ("decimals", "thousands") if "." in text else ("thousands", "decimals")
                 raise BadInput(
-                    f"line {line}: {counter} is {text}, and nothing else in the file tells whether that mark sets off "
-                    f"thousands or decimals. Add --decimal point (for {point}) or --decimal comma (for {comma})."
+                    f"line {line}: {field.counter} is {text}, and nothing else in the file tells whether that mark "
+                    f"sets off thousands or decimals. Add --decimal point (for {point}) or "
+                    f"--decimal comma (for {comma})."
                 ) from None
-            self._ambiguous.append((row, field, text, line, times, steady))
-            return
+        except BadInput:
+            # A rate that cannot be read stays unknown. It must not keep the file's counters from being totalled.
+            if is_additive(field.counter):
+                raise
+
+    def _store(self, row: int, field: Field, text: str, line: int, times: int, steady: bool, at_end: bool) -> None:
+        counter, unit, scale, whole = field
+        is_count = whole and scale == times == 1
+        number = self.numbers.read(text, is_count, at_end)
         if number is None and not is_missing(text):
             raise BadInput(
                 f"line {line}: {counter} is {text.strip()[:40]!r}, which is no count. "
@@ -115,6 +136,7 @@ class Launches:
         column = self._columns[counter]
         if row >= len(column):
             if row > len(column):
+                check_size(len(self.counts), len(self._columns))
                 column.extend([math.nan] * (row - len(column)))
             column.append(value)
         elif math.isnan(column[row]):

@@ -2,8 +2,14 @@
 
 import re
 
+from ncu_batch.model.launch import is_communication
+
 _MESSAGE = re.compile(r"==(PROF|ERROR|WARNING)==\s*(.*)")
 _LATER_PASS = re.compile(r"replay pass (?!1\b)\d")
+_NVPROF = re.compile(
+    r'==\d+== (?:NVPROF is profiling|Profiling (?:application|result):)|GPU activities[:"]|Regs\* +SSMem'
+    r'|"Registers Per Thread","Static SMem"|Invocations\W+Metric Name\W+Metric Description'
+)
 _CAUSES = {
     "ERR_NVGPUCTRPERM": (
         "ncu was not allowed to read the GPU's counters (ERR_NVGPUCTRPERM). Profile as root, or have an administrator "
@@ -21,10 +27,13 @@ class Messages:
         self.announced = 0  # launches that ncu began to profile
         self._error = ""  # the first one, unless a later one has a known cause
         self._signalled, self._nothing, self._report = False, "", ""
+        self._unfinished, self._stalled = "", False  # the kernel that ncu began last and did not finish
+        self._offered: list[str] = []  # the kernels that a filter could have matched
+        self._nvprof = False
 
     def take(self, line: str) -> bool:
         """Reads the line if it is a message of ncu's. The program's own output can precede it on the line."""
-        if not (match := _MESSAGE.search(line)):
+        if "==" not in line or not (match := _MESSAGE.search(line)):
             return False
         text = match[2].strip()[:300]
         if "==ERROR==" in line:
@@ -32,6 +41,10 @@ class Messages:
             self._error = max(self._error or error, error, key=lambda each: [word in each for word in _CAUSES])
         elif text.startswith(('Profiling "', "Profiling -")) and not _LATER_PASS.search(line):
             self.announced += 1
+            self._unfinished = "" if "100%" in line else (text + '""').split('"')[1]
+            self._stalled = "taking more time" in line
+        elif "taking more time than expected" in text:
+            self._stalled = True
         elif text.startswith("Received signal"):
             self._signalled = True
         elif nothing := re.match(r"No (kernels|ranges) were profiled", text):
@@ -39,6 +52,12 @@ class Messages:
         elif text.startswith("Report:"):
             self._report = text.removeprefix("Report:").strip()
         return True
+
+    def take_block(self, text: str) -> None:
+        """Looks for the cause of an empty result in a block of text that comes before any launch."""
+        self._nvprof = self._nvprof or bool(_NVPROF.search(text))
+        if "Available Kernels:" in text:
+            self._offered = re.findall(r"^\s*\d+\. (\S.*?)\s*$", text.partition("Available Kernels:")[2], re.M)
 
     def gaps(self, found: int) -> list[str]:
         """Returns the reasons why launches may be absent from a log that holds `found`."""
@@ -53,6 +72,11 @@ class Messages:
 
     def cause(self) -> str | None:
         """Says why a log holds no launch, and what to do."""
+        if self._nvprof:
+            return (
+                "this is output of nvprof, which is not read. Profile with `ncu` or `nsys`, or measure the program "
+                "with `ncu-batch run -- PROGRAM`."
+            )
         if known := [cause for word, cause in _CAUSES.items() if word in self._error]:
             return known[0]
         outcome = self._nothing or "no results were printed"
@@ -60,8 +84,21 @@ class Messages:
             if code := re.search(r"application returned an error code \((\d+)\)", self._error):
                 return f"the application returned error code {code[1]}, so {outcome}. Make it run without ncu first."
             return f"ncu reported an error ({self._error}), and {outcome}. Mend that, and profile again."
+        if self._unfinished and is_communication(self._unfinished):
+            return (
+                f"ncu stalled on {self._unfinished}, and {outcome}. NCCL kernels and other collectives wait for other "
+                "ranks, so they deadlock when ncu serialises them. Leave them out with -k, as `ncu-batch run` does."
+            )
         if self._signalled:
             return f"ncu received a signal, and {outcome}. Profile again, and let it finish."
+        if self._nothing and self._offered:
+            names = ", ".join(self._offered[:8]) + (f" and {len(self._offered) - 8} more" if self._offered[8:] else "")
+            return f"{outcome}: the kernel filter matched nothing. The program launches {names}. Correct -k."
+        if self._unfinished and self._stalled:
+            return (
+                f"ncu stalled on {self._unfinished}, and {outcome}. A kernel that waits for another one hangs when ncu "
+                "serialises them. Leave it out with -k; `ncu-batch run` steps around such kernels."
+            )
         if self._nothing:
             return (
                 f"{outcome}. Check ncu's filters (-k, -s, --nvtx-include), and add --target-processes all "

@@ -7,9 +7,10 @@ from ncu_batch.formats.exports.fields import field_of
 from ncu_batch.formats.exports.launches import LEARNING_ROWS, UNNAMED, Forms, Launches
 from ncu_batch.formats.exports.numbers import whole_number
 from ncu_batch.formats.exports.table import Header, Table, names_a_kernel
+from ncu_batch.metrics.counters import is_additive
 from ncu_batch.model.errors import BadInput
 
-_NAMES = ("Kernel Name", "Demangled Name", "Function Name", "Kernel")
+_NAMES = ("Kernel Name", "Original Demangled Name", "Demangled Name", "Function Name", "Kernel")
 _LAUNCH = ("Process ID", "Device", "Stream", "Grid Size", "Block Size", "CC")
 _IDS_REPEAT = "launch IDs repeat within one process, as when runs are joined or rows copied; every one is counted"
 
@@ -20,7 +21,7 @@ def ncu_table(header: Header, forms: Forms) -> Table | None:
     if header.has("Metric Name") and (named or header.has("ID")):
         if header.has("Metric Value") or header.has("Invocations", "Average"):
             return _Long(header, forms["ncu long CSV" if header.has("Metric Value") else "ncu summary CSV"])
-    elif header.has("ID", "Process ID") or (named and any("__" in title for title in header.titles)):
+    elif header.has("ID", "Process ID") or (named and (header.has("ID", "Duration") or "__" in "".join(header.titles))):
         return _Wide(header, forms["ncu wide CSV"])
     return None
 
@@ -41,7 +42,8 @@ class _NcuTable(Table):
     def _is_row(self, cells: list[str]) -> bool:
         """Titles, a spreadsheet's own totals and the program's output have no kernel, or no ID."""
         if self._id < 0:
-            return names_a_kernel(cells[self._name])
+            name = cells[self._name]
+            return names_a_kernel(name) or bool(name.strip() and cells[self._pid].strip().isdecimal())
         named = self._name < 0 or cells[self._name].strip() or cells[self._program].strip()
         return bool(named) and (cells[self._id].isdecimal() or whole_number(cells[self._id]) is not None)
 
@@ -103,7 +105,8 @@ class _Long(_NcuTable):
         self._identity = itemgetter(*identity)
         self.needed = 1 + max(self._label, self._unit, self.last_value, self._times, *identity, *self._places)
         self._rows: dict[int, tuple[int, str]] = {}  # by a hash of its identity: a launch's row and first metric
-        self._row, self._labels, self._earlier_labels = -1, list[str](), list[str]()
+        self._row = self._newest = -1
+        self._labels, self._earlier_labels = list[str](), list[str]()
 
     def take(self, cells: list[str], line: int) -> bool:
         label, value = cells[self._label], cells[self.last_value]
@@ -111,7 +114,7 @@ class _Long(_NcuTable):
         # Without IDs, only the return of its first metric tells a launch from the one before.
         if self._identity(cells) != self.current or (self._id < 0 and self._labels[0] == label):
             if not self._is_row(cells):
-                if field:
+                if field and is_additive(field.counter):
                     raise BadInput(
                         f"line {line} has a value of {field.counter} but no launch ID or kernel name. "
                         "Fill them in on every row, or remove the row if it is a total of your own."
@@ -126,7 +129,7 @@ class _Long(_NcuTable):
             self.check_width(cells, line, shifted=cells[self._rule][:1].isdigit())
         if field and self._times < 0:
             self._launches.put(self._row, field, value, line)
-        elif field:
+        elif field and is_additive(field.counter):  # average rates and cycles give no total
             steady = cells[self._least] == cells[self._most] == value
             self._launches.put(self._row, field, value, line, self._launches.counts[self._row], steady)
         elif self._row < LEARNING_ROWS:
@@ -145,13 +148,13 @@ class _Long(_NcuTable):
         if first_metric == metric:
             if row >= 0 and self._id >= 0:
                 self._launches.warnings[_IDS_REPEAT] = None
-            row = self._add(cells, count)
+            row = self._newest = self._add(cells, count)
             self._rows[hash(self.current)] = row, metric
         if row != self._row:
             self._row, self._earlier_labels, self._labels = row, self._labels, []
 
     def finish(self, fragment: list[str]) -> bool:
-        if not self._labels or self._row != len(self._launches.counts) - 1:
+        if not self._labels or self._row != self._newest:
             return False
         # With no launch to compare it with, only the broken row's ID can tell.
         cut = bool(fragment) and (self._id < 0 or fragment[:-1][self._id : self._id + 1] == [self.current[0]])

@@ -8,11 +8,11 @@ _NUMBER = re.compile(
     r"[1-9][0-9]{0,2}(?P<group>[.,'’_ \xa0\u2009\u202f\ufffd])(?:[0-9]{2,3}(?P=group)){0,12}[0-9]{3}"
     r"(?:(?!(?P=group))(?P<point>[.,])[0-9]+)?"  # groups of two are India's
     r"|(?=[.,]?[0-9])[0-9]{0,40}(?:(?P<lone_point>[.,])[0-9]*)?(?:[eE][-+]?[0-9]{1,2})?"
-    r""")[\s'"]*(?: \(.*)?"""  # ncu may list a metric's instances after its value
+    r""")[\s'"]*(?: *[({].*)?"""  # ncu may list a metric's instances after its value
 )
 _ENGLISH_COUNT = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3}){0,4}").fullmatch
 is_missing = re.compile(
-    r"""[\s'="]*(?:\(!\)\s*)?(?:#?n/?a|[-+]?nan(?:\(ind\))?|[-+]?inf|null|none|no data|[-–—?]|)[\s'"]*(?: \(.*)?""",
+    r"""[\s'="]*(?:\(!\)\s*)?(?:#?n/?a|[-+]?nan(?:\(ind\))?|[-+]?inf|null|none|no data|[-–—?]|)[\s'"]*(?: *[({].*)?""",
     re.I,
 ).fullmatch
 

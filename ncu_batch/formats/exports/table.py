@@ -5,6 +5,8 @@ import re
 
 from ncu_batch.model.errors import BadInput
 
+is_number = re.compile(r"\s*\d[\d.,'’\s]*%?").fullmatch
+
 
 def split(line: str, delimiter: str) -> list[str]:
     """Splits a line of CSV into cells. Returns none if a quote is left open."""
@@ -45,6 +47,7 @@ class Table:
     needed = 0  # a row with fewer cells is broken
     last_value = -1  # the last column that enters a total
     current: tuple[str, ...] = ()  # identifies the launch that the next row may continue
+    has_empty_cells = True  # if not, a row of the column format can be split at its spaces
     ragged = False  # whether whole rows can be shorter than the header
 
     def __init__(self, header: Header) -> None:

@@ -1,0 +1,63 @@
+"""Imports the CSV that Nsight Compute's GUI saves from its raw page: a row a metric, and a column a result."""
+
+import re
+
+from ncu_batch.formats.exports.fields import field_of
+from ncu_batch.formats.exports.launches import CUT_OFF, NO_NEWLINE, UNNAMED, Export, Forms, Launch, Launches
+from ncu_batch.formats.exports.source import Source, whole_text
+from ncu_batch.formats.exports.table import Header, split
+from ncu_batch.importers.reading import Options
+from ncu_batch.model.errors import BadInput
+
+_FIRST_ROW = re.compile(r'^[ "]*ID[ "]*([,;\t])[ "]*\d+[\d ",;\t]*$', re.M | re.I)
+# The GUI shortens `Demangled Name` to the width of its column.
+_NAMES = ("Original Demangled Name", "Demangled Name", "Function Name", "Mangled Name")
+_CAPABILITY = ("device__attribute_compute_capability_major", "device__attribute_compute_capability_minor")
+
+
+def matches(source: Source) -> bool:
+    text = source.head_text
+    return bool(
+        _FIRST_ROW.search(text) and re.search(r'^[ "]*(?:Function|Demangled) Name[ "]*[,;\t]', text, re.M | re.I)
+    )
+
+
+def read(source: Source, options: Options) -> Export:
+    text, forms = whole_text(source), Forms(options.decimal)
+    launches, starts = forms["ncu GUI CSV"], list(_FIRST_ROW.finditer(text))
+    gaps, warnings = [CUT_OFF] * source.cut_off, []
+    for start, end in zip(starts, [*(start.start() for start in starts[1:]), len(text)], strict=True):
+        delimiter, first_line = start[1], text.count("\n", 0, start.start()) + 1
+        forms.numbers.usual_point = "." if delimiter == "," else None
+        lines = text[start.start() : end].split("\n")
+        rows = [split(line, delimiter) for line in lines]
+        width = sum(bool(cell.strip()) for cell in rows[0])
+        if lines[-1].strip() and (source.cut_off or len(rows[-1]) < width):
+            rows, gaps = rows[:-1], [CUT_OFF]
+        elif lines[-1].strip() and not lines[-1].rstrip().endswith('"'):
+            warnings = [NO_NEWLINE]
+        _take_results(launches, rows, width, first_line)
+    return launches.export(gaps, warnings)
+
+
+def _take_results(launches: Launches, rows: list[list[str]], width: int, first_line: int) -> None:
+    header = Header([row[0] if row else "" for row in rows])
+    for result in range(1, width):
+        cells = [*(row[result] if result < len(row) else "" for row in rows), ""]
+        name = next((cells[at] for at in map(header.find, _NAMES) if cells[at].strip()), UNNAMED)
+        process = re.sub(r"\D*(\d*).*", r"\1", cells[header.find("Process")])  # as in `[5120] solver.exe`
+        device, stream, grid, block = (
+            cells[header.find(title)] for title in ("launch__device_id", "launch__stream_id", "Grid Size", "Block Size")
+        )
+        capability = ".".join(cells[header.find(title)] for title in _CAPABILITY)
+        row = launches.add(Launch(name, process, device, stream, grid, block, capability))
+        for place, title in enumerate(header.titles):
+            if field := field_of(title, header.units[place] or ""):
+                if "".join(rows[place][width:]).strip():
+                    raise BadInput(
+                        f"line {first_line + place} has more cells than there are results. "
+                        "Put quotes around numbers that hold a comma, or export the file again."
+                    )
+                launches.put(row, field, cells[place], first_line + place)
+            elif "__" in title and "." in title:
+                launches.numbers.learn(cells[place])
