@@ -1,4 +1,4 @@
-"""Time and peak memory of `ncu-batch sum` on a large CSV: python benchmarks/read_csv.py [--launches N]"""
+"""Measures the time and peak memory of `ncu-batch sum` on a large CSV: python benchmarks/read_csv.py [--launches N]"""
 
 import argparse
 import json

@@ -34,7 +34,7 @@ def read(source: Source, options: Options) -> Export:
             for place, row in enumerate(rows, 1):
                 cells = [str(row.get(title) or "") if isinstance(row, dict) else "" for title in titles]
                 if not table.take([*cells, ""], line):
-                    raise BadInput(f"row {place} of the array at line {line} has no name or no time. Fill it in.")
+                    raise BadInput(f"row {place} of the array at line {line} has no count or no time. Fill it in.")
         line += text.count("\n", array.end(), end)
     reports.drop_repeats()
     filled = [launches for launches in forms.values() if any(launches.counts)]

@@ -1,4 +1,4 @@
-"""The quick way to split ncu's quoted rows gives just what Python's `csv` module gives."""
+"""The short cuts for ncu's quoted rows give just what Python's `csv` module gives, row by row."""
 
 import csv
 import random
@@ -7,7 +7,7 @@ import pytest
 from formats import forms
 from importers.test_fuzz import WORDS
 
-from ncu_batch.formats.exports import csv_lines
+from ncu_batch.formats.exports import csv_lines, ncu_csv
 from ncu_batch.formats.exports.table import split
 from ncu_batch.model.errors import BadInput
 
@@ -41,7 +41,7 @@ def edited(text, rng):
 
 
 @pytest.mark.parametrize("form", [forms.long_csv, forms.wide_csv])
-def test_the_quick_split_and_the_csv_module_agree(form, monkeypatch):
+def test_the_short_cuts_and_the_csv_module_agree(form, monkeypatch):
     checked = []
 
     def by_csv_module(line, delimiter):
@@ -56,8 +56,9 @@ def test_the_quick_split_and_the_csv_module_agree(form, monkeypatch):
         text = edited(form(forms.launches(seed, 30), rng.choice(["C", "en", "en", "de"])), rng)
         decimal = rng.choice([None, None, None, "point", "comma"])
         monkeypatch.setattr(csv_lines, "split", by_csv_module)
+        monkeypatch.setattr(ncu_csv._Long, "take_next_metric", lambda *_: False)
         expected = outcome(text, decimal)
-        monkeypatch.setattr(csv_lines, "split", split)
+        monkeypatch.undo()
         assert outcome(text, decimal) == expected, seed
     assert len(checked) > 150 * len(text.splitlines()) / 3
 

@@ -3,8 +3,8 @@
 import random
 
 import pytest
-
 from formats import forms
+
 from ncu_batch.model.errors import BadInput
 
 PREFIXES = {

@@ -8,8 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-
 from formats import forms
+
 from ncu_batch.formats.exports.source import zstd
 from ncu_batch.importers import load_files, load_kernels
 from ncu_batch.model.errors import BadInput
@@ -173,7 +173,7 @@ def test_a_pytorch_trace_gives_durations_and_sizes(saved):
         ("cut off", case("torch_trace.json")[:-50]),
         ("ProfilerActivity.CUDA", case("torch_trace.json").replace('"kernel"', '"cpu_op"')),
         ("cut off", case("stats_kern_sum.json")[:-50]),
-        ("no name or no time", case("stats_kern_sum.json").replace('"norm_rows(float *, int)"', "null")),
+        ("not a number", case("stats_kern_sum.json").replace('Time (ns)": 7300', 'Time (ns)": null')),
         ("nvprof", case("nvprof_flop_count.csv").split("Metric result:\n")[1]),
         ("nvprof", " GPU activities:  100.00%  1.2040ms  1  1.2040ms  1.2040ms  1.2040ms  stencil(float*)\n"),
         ("stalled on waiter", case("stalled_on_collective.log").replace("ncclDevKernel_AllGather_RING_LL", "waiter")),
@@ -231,3 +231,12 @@ def test_what_windows_makes_of_spaces_and_the_micro_sign(saved, encoding):
     text = long_csv((forms.BYTES, "byte", "1\xa0234\xa0567"), (forms.TIME, "µs", "2,50"))
     totals = load_files([saved(text.encode(encoding))]).totals
     assert (totals[forms.BYTES].value, totals["time"].value) == (1_234_567, 2500)
+
+
+def test_no_break_spaces_in_a_name_make_no_other_kernel(saved):
+    result = load_files([saved(case("then_quoted_results.csv").replace("void stencil", "void\xa0stencil", 1))])
+    assert (result.launches, result.kernels, result.exit_code) == (3, 2, 0)
+
+
+def test_a_row_of_nsys_without_a_name_is_still_counted(saved):
+    assert load_kernels(saved(case("kernel_named_total_summary.csv").replace("scale", ""))).launches == 5

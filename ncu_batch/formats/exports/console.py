@@ -56,7 +56,7 @@ class Console:
 
     def take(self, text: str, numbers: Sequence[int]) -> None:
         """Reads a block of lines, which have these line numbers."""
-        text = self._unwrapped(re.sub(r"\xa0(?:(?<!\d\xa0)|(?!\d))", " ", text))
+        text = self._unwrapped(text)
         end = index = 0
         for line in _LINE.finditer(text):
             if line.start() > end + 1:

@@ -28,13 +28,15 @@ class CsvLines:
         self._forms, self._header, self._quoted, self._needed = forms, "", False, 0
         self._is_ncu = False
         self._unfinished, self._start = "", 0  # a row that the next line may continue, and its first line
-        self._last_row: list[str] = []
+        self._last_row, self._last_text = list[str](), ""
         self._other_width = -1  # of a table that the program printed itself, under a header of its own
         self._starts: list[int] = []  # of the columns, in nsys's column format
         self.nsys = NsysReports(forms)
 
     def take_row(self, line: str, number: int) -> bool:
         """Reads the line if it is a whole row of the current table."""
+        if self.table and not self._unfinished and self.table.take_next_metric(line, self._last_text, number):
+            return True
         if self.table is None or len(cells := self._split(line)) < self._needed:
             return False
         if len(cells) == self._other_width and not self._resembles_row(cells):
@@ -49,7 +51,7 @@ class CsvLines:
             return False
         if self._unfinished:
             self._give_up()
-        self._last_row, self._other_width = cells, -1
+        self._last_row, self._last_text, self._other_width = cells, line, -1
         return True
 
     def take_other(self, line: str, number: int) -> bool:

@@ -105,6 +105,8 @@ class _Long(_NcuTable):
         self._identity = itemgetter(*identity)
         self.needed = 1 + max(self._label, self._unit, self.last_value, self._times, *identity, *self._places)
         self._rows: dict[int, tuple[int, str]] = {}  # by a hash of its identity: a launch's row and first metric
+        in_order = (self._label, self._unit, self.last_value) == tuple(range(self.needed - 3, self.needed))
+        self._as_printed = in_order and self._id >= 0 and self._times < 0 and self.width == self.needed
         self._row = self._newest = -1
         self._labels, self._earlier_labels = list[str](), list[str]()
 
@@ -120,6 +122,7 @@ class _Long(_NcuTable):
                         "Fill them in on every row, or remove the row if it is a total of your own."
                     )
                 return False
+            self.current = ()
             if label:
                 self._enter(cells, line)
         if not label:
@@ -134,6 +137,17 @@ class _Long(_NcuTable):
             self._launches.put(self._row, field, value, line, self._launches.counts[self._row], steady)
         elif self._row < LEARNING_ROWS:
             self._launches.numbers.learn(value)
+        return True
+
+    def take_next_metric(self, text: str, last_text: str, line: int) -> bool:
+        # A launch's rows differ only in their last three cells, and the rest is most of the file.
+        parts = text.rsplit('"', 6)
+        if parts[2::2] != [",", ",", ""] or not (self._as_printed and self.current and last_text.startswith(parts[0])):
+            return False
+        if last_text.count('"', len(parts[0])) != 6 or not (field := field_of(parts[1], parts[3])):
+            return False
+        self._labels.append(parts[1])
+        self._launches.put(self._row, field, parts[5], line)
         return True
 
     def _enter(self, cells: list[str], line: int) -> None:

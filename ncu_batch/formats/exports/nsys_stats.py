@@ -5,7 +5,7 @@ import re
 from array import array
 
 from ncu_batch.formats.exports.fields import field_of
-from ncu_batch.formats.exports.launches import Forms, Launch, Launches
+from ncu_batch.formats.exports.launches import UNNAMED, Forms, Launch, Launches
 from ncu_batch.formats.exports.numbers import whole_number
 from ncu_batch.formats.exports.table import Header, Table, is_number, names_a_kernel
 from ncu_batch.metrics.counters import NCU_DURATION
@@ -92,9 +92,9 @@ class _Kernels(Table):
     def take(self, cells: list[str], line: int) -> bool:
         name, time = cells[self._name], cells[self._time]
         count = 1 if self._times < 0 else whole_number(cells[self._times])
-        # A kernel may be called `total`. A person's own total has no name, or leaves cells empty, or is 100%.
+        # A kernel may be called `total`. A person's own total leaves cells empty, or is 100% of the time.
         is_total = not names_a_kernel(name) and self._times >= 0
-        if not name.strip(" -:=") or (is_total and not (count and cells[self._average].strip())):
+        if is_total and not (count and cells[self._average].strip()):
             return False
         if not time.strip(" '=\"")[:1].isdigit():
             if count and is_number(cells[0]):
@@ -109,7 +109,8 @@ class _Kernels(Table):
         is_kernel = self._category < 0 or "KERNEL" in cells[self._category].upper()
         if is_kernel and not _MEMORY.match(name) and (grid or max(self._grid) < 0) and self._field:
             device = cells[self._device].rpartition("(")[2].strip(") ")  # as in `NVIDIA H200 (0)`
-            row = self.launches.add(Launch(name, cells[self._process], device, cells[self._stream], grid, block), count)
+            launch = Launch(name.strip() or UNNAMED, cells[self._process], device, cells[self._stream], grid, block)
+            row = self.launches.add(launch, count)
             self.launches.numbers.learn(cells[self._share])
             self.launches.put(row, self._field, time, line)
             self._rows.append(row)

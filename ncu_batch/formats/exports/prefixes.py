@@ -29,7 +29,8 @@ class Prefixes:
 
     def split(self, block: str, numbers: Sequence[int]) -> dict[str, Lines]:
         """Returns the block's lines without their prefixes, by who printed them."""
-        self._learn("\n" + block)
+        if not (numbers[0] > 1 and block.startswith('"')):  # in the middle of a plain CSV there is nothing to learn
+            self._learn("\n" + block)
         if not self._patterns:
             return {"": (block, numbers)}
         prefix = re.compile("|".join([*sorted(self._patterns, key=len, reverse=True), ""]))

@@ -7,6 +7,7 @@ import lzma
 import os
 import re
 import sys
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -90,7 +91,7 @@ def whole_text(source: Source) -> str:
     while block := stream.read(BLOCK):
         _check_size(source, LARGEST_WHOLE)
         blocks.append(block)
-    return "".join(blocks).rstrip("\x1a\ufffd")
+    return _plain("".join(blocks))
 
 
 def _text_stream(source: Source, newline: str | None) -> io.TextIOWrapper:
@@ -117,9 +118,17 @@ def text_blocks(source: Source, limit: int) -> Iterator[str]:
                 break
         text += rest
         source.cut_off |= text.endswith("\0\0")  # after a power cut, a file may end in zeros
-        if "\r" in text:
-            text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-        for invisible in "\0\x1a\ufeff\u200b":
-            text = text.replace(invisible, "")
-        text = _COLOUR.sub("", text) if "\x1b" in text else text
-        yield text.rstrip("\ufffd")  # PowerShell leaves half a character at the end
+        yield _plain(text)
+
+
+def _plain(text: str) -> str:
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    for invisible in "\0\x1a\ufeff\u200b":
+        text = text.replace(invisible, "")
+    text = _COLOUR.sub("", text) if "\x1b" in text else text
+    if text.isascii():
+        return text
+    # Web pages pad with no-break spaces. Between digits, those set off thousands.
+    text = re.sub(r"\xa0(?:(?<!\d\xa0)|(?!\d))", " ", unicodedata.normalize("NFC", text))
+    return text.rstrip("\ufffd")  # PowerShell leaves half a character at the end

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 
 from ncu_batch.model.errors import BadInput
 
@@ -27,7 +28,7 @@ class Header:
     """Finds columns by name, whatever their order, case and spacing. `Name (unit)` and `Name [unit]` give a unit."""
 
     def __init__(self, cells: list[str]) -> None:
-        cells = [cell.strip().lstrip("#").strip(" '\"") for cell in cells]
+        cells = [unicodedata.normalize("NFKC", cell).strip().lstrip("#").strip(" '\"") for cell in cells]
         matches = [re.fullmatch(r"([^(\[]*)[(\[]([^()\[\]]*)[)\]]", cell) for cell in cells]
         self.titles = [match[1].strip() if match else cell for match, cell in zip(matches, cells, strict=True)]
         self.units = [match[2] if match else None for match in matches]
@@ -56,6 +57,10 @@ class Table:
     def take(self, cells: list[str], line: int) -> bool:
         """Reads a row, which is padded with empty cells. Returns False if it is not one of this table's."""
         raise NotImplementedError
+
+    def take_next_metric(self, text: str, last_text: str, line: int) -> bool:
+        """Reads a row without splitting all of it, if it repeats most of the row before. This is only for speed."""
+        return False
 
     def finish(self, fragment: list[str]) -> bool:
         """Drops a last launch that is not whole, and says so. `fragment` is the row in which the file broke off."""
