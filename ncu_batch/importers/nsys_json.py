@@ -10,7 +10,7 @@ from ncu_batch.formats.exports.table import Header, Table
 from ncu_batch.importers.reading import Options
 from ncu_batch.model.errors import BadInput
 
-_ARRAY = re.compile(r"^\s*?(?=\[\s*\{)|(?<=\])(?=\[\s*\{)", re.M)
+_ARRAY = re.compile(r"^[ \t]*(?=\[\s*\{)|(?<=\])(?=\[\s*\{)", re.M)
 
 
 def matches(source: Source) -> bool:

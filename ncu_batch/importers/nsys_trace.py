@@ -44,8 +44,10 @@ def read(source: Source, options: Options) -> Export:
     unflushed = bool(trace.unflushed_pids - set(trace.markers["pid"]))
     gaps = ("a process ended before nsys had all its launches",) * unflushed
     gaps += ("nsys failed half-way through its raw events",) * trace.damaged
+    gaps += ("nsys dropped some of its records",) * trace.dropped
     gaps += (f"{unlisted}; trace again with --cuda-graph-trace=node",) * bool(replays)
-    return Export("nsys trace", launch_columns(trace.launches), mangled=True, gaps=gaps)
+    warnings = tuple(warning.rstrip(".") for warning in trace.warnings)
+    return Export("nsys trace", launch_columns(trace.launches), mangled=True, gaps=gaps, warnings=warnings)
 
 
 def _graph_replays(file: Path) -> int:

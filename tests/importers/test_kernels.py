@@ -1,6 +1,8 @@
 """The launches in a file, for `ncu-batch kernels FILE`."""
 
 import gzip
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -65,3 +67,15 @@ def test_look_alikes_are_named(tmp_path, what):
     (tmp_path / "stats").write_text(LOOK_ALIKES[what])
     with pytest.raises(BadInput, match=f"{what}, not a kernel report"):
         load_kernels(str(tmp_path / "stats"))
+
+
+@pytest.mark.parametrize(("text", "status"), [("CUPTI dropped 7 records", 3), ("Something new went wrong", 0)])
+def test_what_nsys_warned_of_is_shown(tmp_path, text, status):
+    (tmp_path / "trace").write_bytes((RECORDINGS / "ladder.sqlite").read_bytes())
+    with closing(sqlite3.connect(tmp_path / "trace")) as database, database:
+        database.execute("DROP TABLE IF EXISTS DIAGNOSTIC_EVENT")
+        database.execute("CREATE TABLE DIAGNOSTIC_EVENT (globalPid, severity, text)")
+        database.execute("INSERT INTO DIAGNOSTIC_EVENT VALUES (0, 2, ?)", (text,))
+    result = load_kernels(str(tmp_path / "trace"))
+    assert (result.launches, result.exit_code) == (12, status)
+    assert text.split()[1] in result.warnings[0]
