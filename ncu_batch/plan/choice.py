@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from ncu_batch import engines
@@ -133,6 +134,16 @@ class Choice:
         """True while a second engine has yet to finish `--verify`."""
         return self._cross_checks and (isinstance(self.step, Plan) or self.step.kind == "limit")
 
+    @property
+    def difference(self) -> str | None:
+        """How two engines' complete totals differ, if they do."""
+        complete = [(name, each.totals) for name, each in self.assessments.items() if each.complete]
+        for (one, first), (other, second) in pairwise(complete):
+            for metric in self._exact_metrics:
+                if (ours := first[metric].value) != (theirs := second[metric].value):
+                    return f"{one} counted {ours:,} in {metric}, and {other} counted {theirs:,}"
+        return None
+
     @cached_property
     def verification(self) -> tuple[list[str], str | None]:
         """The notes and the failure of `--verify` between two engines."""
@@ -144,10 +155,8 @@ class Choice:
         other, second = later[0]
         if not second.complete:
             return [], f"--verify failed: {other} could not measure every launch. Its attempts' logs say why."
-        for metric in self._exact_metrics:
-            if (ours := first.totals[metric].value) != (theirs := second.totals[metric].value):
-                amounts = f"{one} counted {ours:,} in {metric}, and {other} counted {theirs:,}"
-                return [], f"--verify failed: {amounts}. If the program varies between starts, use --deterministic."
+        if self.difference:
+            return [], f"--verify failed: {self.difference}. If the program varies between starts, use --deterministic."
         return [f"Verified: {one} and {other} give the same counts."], None
 
 

@@ -182,8 +182,10 @@ class StoredRun:
             yield f"This run ended early: {step.reason}. Allow more: ncu-batch resume {self._path} --max-starts N"
 
     def _engine_warnings(self) -> Iterator[str]:
-        """Yields why the reported engine's result stands, if it asked for another engine."""
+        """Yields whether engines disagree, and why the reported engine's result stands if it asked for another."""
         choice, step = self.choice, self.choice.step
+        if not self.job.request.verify and (difference := choice.difference):
+            yield f"The engines' starts differ: {difference}. These totals are of the {choice.reported} engine's."
         if not (reason := choice.hand_overs.get(choice.reported)):
             return
         later = choice.candidates[choice.candidates.index(choice.reported) + 1 :]

@@ -190,7 +190,13 @@ def test_a_later_engine_does_not_spoil_a_complete_total(pair, later):
     pair.fast.script, pair.slow.script = Script(hand_over="nodes have no values"), later
     result = pair.run()
     assert summary(result) == ("fast", 7, "complete", 2, 0)
-    assert "nodes have no values. The slow engine did not help" in result.warnings[0]
+    assert "nodes have no values. The slow engine did not help" in result.warnings[-1]
+
+
+def test_two_complete_totals_that_differ_are_both_shown(pair):
+    pair.fast.script, pair.slow.script = Script(hand_over="nodes have no values"), Script((1, 2, 5))
+    result = pair.run()
+    assert summary(result) == ("slow", 8, "complete", 2, 0) and "fast counted 7" in result.warnings[0]
 
 
 def test_an_interrupted_later_engine_leaves_the_total_and_can_be_resumed(pair):
