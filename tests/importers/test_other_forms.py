@@ -240,3 +240,10 @@ def test_no_break_spaces_in_a_name_make_no_other_kernel(saved):
 
 def test_a_row_of_nsys_without_a_name_is_still_counted(saved):
     assert load_kernels(saved(case("kernel_named_total_summary.csv").replace("scale", ""))).launches == 5
+
+
+def test_rates_that_lost_their_headings_are_given_to_no_launch(saved):
+    lines = case("roofline_details_all.txt").splitlines(keepends=True)
+    kept = [line for line in lines if any(word in line for word in ("Elapsed Cycles", "Duration", "Predicated"))]
+    result = load_files([saved("".join(kept))])
+    assert {name: total.value for name, total in result.totals.items()} == {forms.TIME: 480_000, "time": 480_000}

@@ -131,8 +131,8 @@ class Console:
             self._cut |= "\n" not in rest and (is_counter or bool(self._rule and not text.endswith("\n")))
         elif field := field_of(label, values[1] or ""):
             if not is_additive(field.counter):
-                # Sections repeat such labels, so they say nothing of where a launch begins. Averages give no total.
-                if self._launches and not self._times:
+                # Sections repeat such labels, so only a heading tells whose they are. Averages give no total.
+                if self._launches and self._has_heading and not self._times:
                     self._launches.put(self._row, field, values[2], number)
             elif is_counter or (values[1] and field.scale):  # a program may print `Duration 5` itself
                 launches = self._add_label(label, number)
