@@ -1,6 +1,9 @@
 # Everything is installed into .venv, so Python and make are all that these need.
 PYTHON ?= python3
 BIN := .venv/bin
+NATIVE := ncu_batch/inject/native
+CPP := $(wildcard $(NATIVE)/*.cpp tests/standin/cupti/*.cpp tests/inject/native/*.cpp)
+HEADERS = $(foreach part,cuda_cupti cuda_runtime nvtx cu13,-isystem .venv/lib/python3*/site-packages/nvidia/$(part)/include)
 
 .PHONY: demo test lint clean
 
@@ -10,16 +13,18 @@ demo: .venv/.base
 test: .venv/.test
 	$(BIN)/pytest -n auto --maxprocesses 8 $(PYTEST_ARGS)
 
-lint: .venv/.lint
+lint: .venv/.lint .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	clang-format --dry-run --Werror $(CPP) $(wildcard $(NATIVE)/*.h tests/standin/cupti/*.h)
+	printf '%s\n' $(CPP) | xargs -P 4 -I FILE clang-tidy --quiet FILE -- -std=c++17 $(HEADERS)
 
 clean:
-	rm -rf .venv build dist *.egg-info
+	rm -rf .venv build dist *.egg-info $(NATIVE)/*.so
 
-.venv/.base: pyproject.toml
+.venv/.base: pyproject.toml $(wildcard $(NATIVE)/*.cpp $(NATIVE)/*.h)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	@touch $@

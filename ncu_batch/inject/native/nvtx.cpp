@@ -29,7 +29,7 @@ std::string text_of(const char* text) { return text ? text : ""; }
 std::string text_of(const wchar_t* text) {
   std::string utf8;
   for (; text && *text; text++) {
-    const auto point = static_cast<uint32_t>(*text);
+    const auto point = static_cast<uint32_t>(std::char_traits<wchar_t>::to_int_type(*text));
     const uint32_t further = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
     utf8 += static_cast<char>((further ? 0xFF80U >> further : 0) | point >> (6 * further));
     for (uint32_t left = further; left > 0; left--)
