@@ -70,9 +70,14 @@ def main(args: argparse.Namespace) -> int:
 def show_repeats(path: Path | str, form: str) -> int:
     """Prints the comparison of each model's repeats in a sweep, and returns the exit status."""
     from ncu_batch.comparison import TOLERANCE, exit_code
+    from ncu_batch.report.sweep.exports import repeats_json
+    from ncu_batch.sweep import open_sweep
 
     comparisons = _compare([str(path)], {}, TOLERANCE, (), [])
-    _print(comparisons, TOLERANCE, form)
+    if form == "json":
+        print(json.dumps(repeats_json(open_sweep(path, quick=True)[0], comparisons), indent=2))
+    else:
+        _print(comparisons, TOLERANCE, form)
     return exit_code(comparisons)
 
 

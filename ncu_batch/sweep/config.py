@@ -37,7 +37,7 @@ _SINGLE: dict[str, Callable[[str], Any]] = {
     "samples": values.product,
     "tokens": values.product,
 }
-_SEVERAL: dict[str, Callable[[str], str]] = {"nvtx": str, "kernel": values.pattern, "exclude": values.pattern}
+_SEVERAL = ("nvtx", "kernel", "exclude")
 _SHARED = ("command", "folder", "env", "matrix", "metrics", "peak", "repeats", "before_each", *_SINGLE, *_SEVERAL)
 _MODEL_KEYS = ("name", "budget", *_SHARED)
 _FILE_KEYS = ("models", "budget", "slurm", *_SHARED)
@@ -161,8 +161,8 @@ def _case(
 ) -> tuple[Case, dict[str, str]]:
     settings = model.settings
     found = {key: read(settings[key], key, parse, parameters) for key, parse in _SINGLE.items() if key in settings}
-    for key in _SEVERAL.keys() & settings.keys():
-        found[key] = tuple(read(item, key, _SEVERAL[key], parameters) for item in settings[key].items())
+    for key in settings.keys() & _SEVERAL:
+        found[key] = tuple(read(item, key, str, parameters) for item in settings[key].items())
     if "metrics" in settings:
         found["metrics"] = values.metrics(settings["metrics"])
     if "before_each" in settings:  # a shell runs it, so it takes no matrix values

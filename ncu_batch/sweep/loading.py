@@ -18,7 +18,7 @@ from ncu_batch.sweep.definition import Case, Sweep
 from ncu_batch.sweep.folder import SweepFolder
 from ncu_batch.sweep.summary import SummarisedResult, Summary, digest_of, read_summary, summarise, write_summary
 
-_WORTH_FORKING = 50  # runs, each of which takes about 20 ms
+_WORTH_FORKING = 50  # runs, each of which takes 20 to 40 ms
 _MOST_READERS = 16
 
 

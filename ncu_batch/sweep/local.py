@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.1
 Place = dict[str, str]  # the variables that put a worker on its GPU
 
 
-def check_machine(sweep: Sweep, chosen: Sequence[str]) -> tuple[list[Place], str | None]:
+def check_machine(sweep: Sweep, variables: Variables, chosen: Sequence[str]) -> tuple[list[Place], str | None]:
     """Raises what would fail every run. Returns a place for each worker, and a notice if it uses fewer GPUs."""
     visible = visible_gpus(os.environ)
     by_index = {gpu.index: gpu for gpu in visible}
@@ -40,9 +40,10 @@ def check_machine(sweep: Sweep, chosen: Sequence[str]) -> tuple[list[Place], str
     for case in sweep.cases:
         # A model that chooses its own GPU may be on another chip.
         request = replace(case.request, metrics=("time",)) if "CUDA_VISIBLE_DEVICES" in case.env else case.request
-        if (key := replace(request, command=("",))) not in setups:
+        env = variables.get(case.key, {})  # it may lead an engine to its libraries
+        if (key := (replace(request, command=("",)), *env.items())) not in setups:
             try:
-                setups[key] = preflight.choose_engine(request, machine, os.environ)[1]
+                setups[key] = preflight.choose_engine(request, machine, {**os.environ, **env})[1]
             except BadInput as error:
                 raise BadInput(f"{case.name}: {error}") from None
 

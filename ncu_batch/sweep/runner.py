@@ -84,7 +84,7 @@ def resume(path: Path, overrides: Mapping[str, Any], options: SweepOptions) -> N
 def run_sweep(sweep: Sweep, variables: Variables, path: Path, options: SweepOptions) -> None:
     folder = SweepFolder(path)
     # A sweep with nothing left needs no GPU; a new one should leave no folder if it cannot begin.
-    checked = None if folder.exists else _check(sweep, options)
+    checked = None if folder.exists else _check(sweep, variables, options)
     path.mkdir(parents=True, exist_ok=True)
     if options.slurm:  # a dropped connection to the login node is no reason to cancel the jobs
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -93,7 +93,7 @@ def run_sweep(sweep: Sweep, variables: Variables, path: Path, options: SweepOpti
             raise Error(f"Slurm still has tasks of this sweep. Follow them with: {folder.resume_command(True)}")
         turns = progress.work_left()
         _check_variables(progress, turns, variables)
-        places, notice = checked or (_check(sweep, options) if turns else ([], None))
+        places, notice = checked or (_check(sweep, variables, options) if turns else ([], None))
         notices = [*filter(None, [notice]), *_notices(progress, turns, variables, options)]
         folder.write(sweep)
         progress.say(f"writing to {path}: {len(turns):,} of {counted(progress.total, 'run')} to do")
@@ -112,9 +112,9 @@ def run_sweep(sweep: Sweep, variables: Variables, path: Path, options: SweepOpti
             progress.say(f"the budget ran out. {go_on}")
 
 
-def _check(sweep: Sweep, options: SweepOptions) -> tuple[list[local.Place], str | None]:
+def _check(sweep: Sweep, variables: Variables, options: SweepOptions) -> tuple[list[local.Place], str | None]:
     if not options.slurm:
-        return local.check_machine(sweep, options.gpus)
+        return local.check_machine(sweep, variables, options.gpus)
     slurm.check_cluster()
     return [], None
 

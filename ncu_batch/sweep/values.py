@@ -85,14 +85,6 @@ def one_of(allowed: Collection[str]) -> Callable[[str], str]:
     return check
 
 
-def pattern(text: str) -> str:
-    try:
-        re.compile(text)
-    except re.error as error:
-        raise BadInput(f"{text!r} is not a regular expression ({error}). Put \\ before special characters.") from None
-    return text
-
-
 def metrics(value: Value) -> tuple[str, ...]:
     """Parses metric names. ncu's own names, which all hold `__`, are checked later against ncu."""
 

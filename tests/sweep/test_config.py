@@ -108,6 +108,7 @@ HUGE += "".join(f"  p{n}: [1, 2, 3, 4]\n" for n in range(30))
         (ONE + "    samples:", 4, "has no value"),
         (ONE + "    steps: 5:3", 4, "holds no step"),
         (ONE + "    kernel: '('", 4, "not a regular expression"),
+        (ONE + "exclude: 'a{99999999999999999999}'", 4, "not a regular expression"),
         (ONE + "engine: nuc", 4, "Did you mean 'ncu'"),
         (ONE + "timed_steps: 5", 4, "after the window of steps"),
         (ONE + "steps: 1:2\npeak: bf16=989", 5, "no GPU's peak"),

@@ -163,7 +163,9 @@ def test_the_budget_of_the_command_line_ends_the_sweep(standin):
 
 
 def test_repeats_share_no_measurement(standin):
-    standin.cli("run", "--repeat", 2, "-o", "out", "--", *standin.workload("ladder"))
+    printed = standin.run(standin.workload("ladder"), "--repeat", 2, "--samples", 4, out="out")
+    total = printed["totals"]["tensor_flops"]
+    assert (printed["verdict"], total["value"], total["per_sample"]) == ("identical", LADDER, LADDER // 4)
     assert [run[1:] for run in outcome(standin)] == [(1, "complete", LADDER), (2, "complete", LADDER)]
     first, second = (run.stored.attempts for run in runs(standin))
     assert [attempt.plan.purpose for attempt in first] == [attempt.plan.purpose for attempt in second]

@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from ncu_batch.comparison import TOLERANCE, Comparison
 from ncu_batch.comparison.verdicts import amount
-from ncu_batch.report.comparison.exports import run_json
+from ncu_batch.report.comparison.exports import comparison_json, run_json
 from ncu_batch.report.data import FORMAT
 from ncu_batch.report.sweep.models import Model, SweepRun, coverage, sweep_metrics, sweep_sizes
 from ncu_batch.totals.breakdown import ANALYTIC
@@ -45,6 +46,12 @@ def sweep_rows(models: Sequence[Model]) -> pd.DataFrame:
 
 def sweep_json(path: str, models: Sequence[Model]) -> dict[str, Any]:
     return {"format": FORMAT, "sweep": path, "models": [_model_json(model) for model in models]}
+
+
+def repeats_json(model: Model, comparisons: Sequence[Comparison]) -> dict[str, Any]:
+    """The JSON of `run --repeat`: that of `compare`, with the totals that a sweep shows for the model."""
+    shown = _model_json(model)
+    return comparison_json(comparisons, TOLERANCE) | {key: shown[key] for key in ("launches", "totals", "efficiency")}
 
 
 def _model_json(model: Model) -> dict[str, Any]:
