@@ -1,4 +1,4 @@
-"""Well-known models with random weights: two steps of warm-up, then one step inside a profiler region.
+"""Well-known models with random weights: two steps of warm-up, then `--steps` steps inside a profiler region.
 
     ncu-batch run -- python examples/models.py gpt2 --mode train --precision bf16 --batch 4 --length 512
 
@@ -80,6 +80,7 @@ def main() -> None:
     parser.add_argument("--precision", choices=DTYPES, default="bf16")
     parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--length", type=int, default=128, help="tokens in each sample of a language model")
+    parser.add_argument("--steps", type=int, default=1, help="after the warm-up")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     args = parser.parse_args()
 
@@ -91,11 +92,12 @@ def main() -> None:
     if args.device == "cuda":
         torch.cuda.synchronize()
         torch.cuda.profiler.start()
-    output = step()
+    for _ in range(args.steps):
+        output = step()
     if args.device == "cuda":
         torch.cuda.synchronize()
         torch.cuda.profiler.stop()
-    print(f"{args.model}: one {args.mode} step in {args.precision}, output of shape {tuple(output.shape)}")
+    print(f"{args.model}: {args.steps} x {args.mode} in {args.precision}, output of shape {tuple(output.shape)}")
 
 
 if __name__ == "__main__":
