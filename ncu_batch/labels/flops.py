@@ -110,8 +110,5 @@ class Convolutions:
         operators = self._operators
         after = int(np.searchsorted(operators.starts, operators.ends[call]))
         makers = {operators.identity(place) for place in range(call, after) if self._family[place]}
-        for place in range(call + 1, min(after + self._LOOK_AHEAD, len(operators.starts))):
-            for maker, size in operators.inputs(place):
-                if maker in makers and size:
-                    return prod(size)
-        return np.nan
+        size = operators.output_size(makers, range(call + 1, after + self._LOOK_AHEAD))
+        return prod(size) if size else np.nan

@@ -45,6 +45,8 @@ def install(torch: Any, settings: Dict[str, Any]) -> None:
     if settings.get("steps"):
         timer = Timer(torch, settings["timed_steps"], mark) if settings.get("timed_steps") else None
         window = Window(torch, settings["steps"], labels, timer)
+    elif labels:
+        labels.start()
     if labels or window:
         Calls(torch, Steps(window, mark), labels).watch()
 

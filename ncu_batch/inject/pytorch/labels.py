@@ -38,6 +38,7 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.frames: List[_Frame] = [_Frame("", "", "")]
         self.pushed = 0
+        self.started = False
 
 
 class Labels:
@@ -50,9 +51,16 @@ class Labels:
         self._operators = Operators(torch)
         self._replace_ranges_by_marks(torch.cuda.nvtx)
         self._lines = lines.Lines(torch, mark)
-        hooks.guarded(self._lines.start)
         hooks.at_exit(self.stop)
         after_fork(lambda: self.stop() if torch.cuda._is_in_bad_fork() else None)
+
+    def start(self) -> None:
+        """Switch on operators and lines, which cost the most. Module paths and peaks depend on all earlier calls."""
+        if self.on and not self._thread.started:
+            self._thread.started = self._operators.started = True
+            hooks.guarded(self._lines.start)
+            if threading.current_thread() is threading.main_thread():
+                self._operators.cover_thread()
 
     def stop(self) -> None:
         """Switch all labels off for good."""
@@ -65,6 +73,8 @@ class Labels:
             self._operators.stop()  # each thread has to do this for itself
         if not self.on or self._operators.compiling():
             return None
+        if self._operators.started and not self._thread.started:
+            self.start()  # each thread has to do this for itself, too
         frames = self._thread.frames
         frame = self._frame(kind, frames[-1], args)
         if kind == "module":

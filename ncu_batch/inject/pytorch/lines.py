@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import time
-from typing import Any, Dict, Iterator, Tuple
+from typing import Any, Dict, Iterator, List, Tuple
 
 from .. import hooks
 from .wrapping import Mark, note
@@ -27,17 +27,17 @@ class OwnCode:
         folders = [os.path.dirname(module.__file__ or "") for module in (os, torch, hooks)]
         folders.append(os.environ.get("TORCHINDUCTOR_CACHE_DIR", ""))
         self._foreign = tuple(os.path.join(folder, "") for folder in folders if folder)
-        self._names: Dict[str, str] = {}
+        self.names: Dict[str, str] = {}  # by file, what `name` has found
 
     def name(self, frame: Any) -> str:
         """Return the frame's file as reports show it; empty unless it is the program's own."""
         file = frame.f_code.co_filename
         if file in ("<string>", "<stdin>"):
             return str(file) if frame.f_globals.get("__name__") == "__main__" else ""
-        if file not in self._names:
+        if file not in self.names:
             foreign = file.startswith(("<", *self._foreign)) or any(part in file for part in _NOT_OWN)
-            self._names[file] = "" if foreign else file[len(self._home) :] if file.startswith(self._home) else file
-        return self._names[file]
+            self.names[file] = "" if foreign else file[len(self._home) :] if file.startswith(self._home) else file
+        return self.names[file]
 
     def frames(self, frame: Any) -> Iterator[Any]:
         """Yield the program's own frames, from this one outwards."""
@@ -59,24 +59,36 @@ class _Thread(threading.local):
 class Lines:
     def __init__(self, torch: Any, mark: Mark) -> None:
         self._mark, self._thread, self._code = mark, _Thread(), OwnCode(torch)
-        self._on = False
-        self._monitored: Dict[int, Any] = {}
+        self._on = self._stopped = False
+        self._callbacks: Dict[int, Any] = {}  # of `sys.monitoring`, by event
+        if not _MONITORING and sys.gettrace() is None:
+            threading.settrace(self._called)  # now, since it cannot reach a thread that is already running
 
     def start(self) -> None:
-        if not _MONITORING and sys.gettrace() is not None:
+        """Start marking. Before Python 3.12, the main thread is followed only once it has called this itself."""
+        if not _MONITORING and sys.gettrace() not in (None, self._called):
             note("Launches have no line, because a debugger or a coverage tool already follows the program.")
             return
         self._move(*self._code.innermost(sys._getframe()))
-        (self._monitor if _MONITORING else self._trace)()
+        running = [own for frame in sys._current_frames().values() for own in self._code.frames(frame)]
+        if not _MONITORING:
+            for frame in running:
+                frame.f_trace = self._within
+            sys.settrace(self._called)
+        elif not self._on:
+            self._monitor(running)
         self._on = True
 
     def stop(self) -> None:
-        """Stop marking. Trace functions remove themselves when they are next called, in whichever thread."""
+        """Stop marking. Before Python 3.12, each thread stops tracing at its next call of a function."""
+        self._stopped = True
         if self._on:
             self._on = False
-            for event in self._monitored:  # or they would run while Python shuts down
-                _MONITORING.register_callback(_TOOL, event, None)
             self._move("", 0)
+            for event in self._callbacks:  # or they would run while Python shuts down
+                _MONITORING.register_callback(_TOOL, event, None)
+            if _MONITORING:
+                _MONITORING.set_events(_TOOL, 0)
 
     def _move(self, file: str, line: int) -> None:
         now = self._thread.now
@@ -88,7 +100,7 @@ class Lines:
         """Go back to the caller's line. The rest of it runs next, and Python does not announce it again."""
         self._move(*self._code.innermost(frame.f_back))
 
-    def _monitor(self) -> None:
+    def _monitor(self, running: List[Any]) -> None:
         """Use `sys.monitoring` (Python 3.12), where code of others costs nothing after its first call."""
         events, name = _MONITORING.events, self._code.name
         wanted = events.LINE | events.PY_RETURN | events.PY_YIELD
@@ -98,37 +110,32 @@ class Lines:
                 _MONITORING.set_local_events(_TOOL, code, wanted)
             return _MONITORING.DISABLE
 
-        def reached(code: Any, line: int) -> Any:
-            return self._move(name(sys._getframe(1)), line) if self._on else _MONITORING.DISABLE
+        def reached(code: Any, line: int) -> None:
+            self._move(name(sys._getframe(1)), line)
 
-        def left(code: Any, offset: int, value: Any) -> Any:
-            return self._leave(sys._getframe(1)) if self._on else _MONITORING.DISABLE
+        def left(code: Any, offset: int, value: Any) -> None:
+            self._leave(sys._getframe(1))
 
-        callbacks = {events.PY_START: started, events.LINE: reached, events.PY_RETURN: left, events.PY_YIELD: left}
-        self._monitored = callbacks
+        self._callbacks = {events.LINE: reached, events.PY_RETURN: left, events.PY_YIELD: left}
+        self._callbacks.update({events.PY_START: started, events.PY_RESUME: started})
         _MONITORING.use_tool_id(_TOOL, "ncu-batch")
-        for event, callback in callbacks.items():
+        for event, callback in self._callbacks.items():
             _MONITORING.register_callback(_TOOL, event, callback)
-        for frame in self._code.frames(sys._getframe()):
+        for frame in running:
             _MONITORING.set_local_events(_TOOL, frame.f_code, wanted)
-        _MONITORING.set_events(_TOOL, events.PY_START)
+        _MONITORING.set_events(_TOOL, events.PY_START | events.PY_RESUME)
 
-    def _trace(self) -> None:
-        name = self._code.name
+    def _called(self, frame: Any, event: str, value: Any) -> Any:
+        """The callback of `sys.settrace`. It runs at every call of any function, so it has to be quick."""
+        if self._stopped:
+            sys.settrace(None)
+        elif self._on and self._code.names.get(frame.f_code.co_filename) != "" and self._code.name(frame):
+            return self._within
+        return None
 
-        def called(frame: Any, event: str, value: Any) -> Any:
-            if not self._on:
-                sys.settrace(None)
-            return within if self._on and name(frame) else None
-
-        def within(frame: Any, event: str, value: Any) -> Any:
-            if self._on and event == "line":
-                self._move(name(frame), frame.f_lineno)
-            elif self._on and event == "return":
-                self._leave(frame)
-            return within
-
-        for frame in self._code.frames(sys._getframe()):
-            frame.f_trace = within
-        threading.settrace(called)
-        sys.settrace(called)
+    def _within(self, frame: Any, event: str, value: Any) -> Any:
+        if self._on and event == "line":
+            self._move(self._code.name(frame), frame.f_lineno)
+        elif self._on and event == "return":
+            self._leave(frame)
+        return self._within

@@ -4,7 +4,7 @@ The allocator keeps one peak, so it is reset at every call. The program still re
 """
 
 import threading
-from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from .wrapping import after_fork, around, note
 
@@ -14,8 +14,9 @@ class Peaks:
         self._torch, self._mark = torch, mark
         self._read: Any = getattr(torch._C, "_cuda_memoryStats", None)
         self._reset: Any = getattr(torch._C, "_cuda_resetPeakMemoryStats", None)
-        self._hidden: Dict[int, Dict[Tuple[str, str], int]] = {}
-        self._open: Dict[object, List[int]] = {}
+        self._keys: List[Tuple[str, str]] = []  # found once, since a search at every call is slow
+        self._hidden: Dict[int, List[int]] = {}  # by device and key, the peaks that our resets have wiped out
+        self._open: Dict[object, List[int]] = {}  # each running call's device and peak
         self._highest: Dict[str, int] = {}
         self._renew_lock()
         after_fork(self._renew_lock)
@@ -28,10 +29,8 @@ class Peaks:
         torch = self._torch
         if self._read is None or not torch.cuda.is_initialized():
             return None
-        devices = (each.get_device() for each in inputs if type(each) is torch.Tensor and each.is_cuda)
-        device, call = next(devices, None), object()
-        if device is None:
-            device = torch._C._cuda_getDevice()
+        devices = [each.get_device() for each in inputs if type(each) is torch.Tensor and each.is_cuda]
+        device, call = devices[0] if devices else torch._C._cuda_getDevice(), object()
         with self._lock:
             self._collect(device)
             self._open[call] = [device, 0]
@@ -56,19 +55,21 @@ class Peaks:
             self._read = None
             note("This program's CUDA allocator keeps no statistics, so modules have no peak memory.")
             return
-        hidden = self._hidden.setdefault(device, {})
-        for key, stat in _with_peaks(stats):
-            if stat["peak"] > hidden.get(key, 0):
-                hidden[key] = stat["peak"]
+        self._keys = self._keys or _keys_with_peaks(stats)
+        peaks = [(stats[name][pool] if pool else stats[name])["peak"] for name, pool in self._keys]
+        self._hidden[device] = [a if a > b else b for a, b in zip(peaks, self._hidden.get(device, peaks))]
+        peak = stats["allocated_bytes"]["all"]["peak"]
         for call in self._open.values():
-            if call[0] == device:
-                call[1] = max(call[1], stats["allocated_bytes"]["all"]["peak"])
+            if call[0] == device and call[1] < peak:
+                call[1] = peak
 
     def _program_reads(self, args: Any, kwargs: Any) -> Callable[[Any], None]:
         def restore_peaks(stats: Any) -> None:
-            hidden = self._hidden.get(args[0], {})
-            for key, stat in _with_peaks(stats or {}):
-                stat["peak"] = max(stat["peak"], hidden.get(key, 0))
+            keys = _keys_with_peaks(stats or {})
+            for (name, pool), peak in zip(self._keys, self._hidden.get(args[0], ())):
+                if (name, pool) in keys:
+                    stat = stats[name][pool] if pool else stats[name]
+                    stat["peak"] = max(stat["peak"], peak)
 
         return restore_peaks
 
@@ -82,9 +83,12 @@ class Peaks:
         self._lock = threading.RLock()
 
 
-def _with_peaks(stats: Dict[str, Any]) -> Iterator[Tuple[Tuple[str, str], Dict[str, int]]]:
-    for name, pools in stats.items():
-        if isinstance(pools, dict):
-            for pool, stat in (("", pools),) if "peak" in pools else pools.items():
-                if isinstance(stat, dict) and "peak" in stat:
-                    yield (name, pool), stat
+def _keys_with_peaks(stats: Dict[str, Any]) -> List[Tuple[str, str]]:
+    """Return the name and pool of each statistic that has a peak. Some have no pools."""
+    return [
+        (name, pool)
+        for name, pools in stats.items()
+        if isinstance(pools, dict)
+        for pool, stat in [("", pools), *pools.items()]
+        if isinstance(stat, dict) and "peak" in stat
+    ]

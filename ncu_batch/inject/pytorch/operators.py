@@ -23,6 +23,7 @@ class Operators:
     def __init__(self, torch: Any) -> None:
         self._torch, self._thread = torch, _Thread()
         self._shapes = self._possible = True
+        self.started = False
         self._lent = False  # the program runs torch's profiler itself
         self._enable, self._disable = torch.autograd._enable_profiler, torch.autograd._disable_profiler
         # torch allows one profiler at a time.
@@ -42,14 +43,13 @@ class Operators:
             hooks.when_imported("torch._guards", lambda guards: self._pause_during(guards, "tracing"))
         if version(torch) == (2, 3):  # it makes a nested tensor when this is imported; see `_drop_shapes`
             importlib.import_module("torch.nested._internal.nested_tensor")
-        self.cover_thread()
 
     def compiling(self) -> bool:
         return self._thread.compiling > 0
 
     def cover_thread(self) -> Optional[Callable[[], None]]:
         """Switch ranges on in this thread. Unless it is the main one, return what has to switch them off again."""
-        if self._thread.on or not self._on():
+        if self._thread.on or not self.started or not self._on():
             return None
         return None if threading.current_thread() is threading.main_thread() else self._off
 
@@ -94,7 +94,7 @@ class Operators:
     def _take_back(self, result: Any) -> None:
         self._lent = False
         if threading.current_thread() is threading.main_thread():
-            self._on()
+            self.cover_thread()
 
     def _drop_shapes(self) -> None:
         """Stop recording shapes. A nested tensor has none, so torch would warn and close a range it never opened."""

@@ -22,6 +22,9 @@ class Window:
         _mute_own_region(torch)
 
     def step_begins(self, step: int) -> None:
+        # One step early, because a backward launch gets its labels from a forward call, which may be in that step.
+        if self._labels and step >= self._first - 1:
+            self._labels.start()
         if step != self._first or self.is_open:
             return
         self.is_open = True

@@ -15,7 +15,8 @@ class Allocator:
         self.peak = max(self.peak, self.now)
 
     def stats(self, device):
-        return {"num_ooms": 0, "allocated_bytes": {"all": {"current": self.now, "peak": self.peak}}}
+        stat = {"current": self.now, "peak": self.peak}
+        return {"num_ooms": 0, "allocated_bytes": {"all": dict(stat)}, "oversize_segments": dict(stat)}
 
     def reset(self, device):
         self.peak = self.now
@@ -50,5 +51,6 @@ def test_the_program_reads_the_peaks_it_would_have_read(setup):
     allocator.allocate(-800)
     peaks.measure("Net", ())()
     assert calls._cuda_memoryStats(0)["allocated_bytes"]["all"]["peak"] == 900
+    assert calls._cuda_memoryStats(0)["oversize_segments"]["peak"] == 900
     calls._cuda_resetPeakMemoryStats(0)
     assert calls._cuda_memoryStats(0)["allocated_bytes"]["all"]["peak"] == 100

@@ -100,3 +100,42 @@ def test_an_old_torch_gets_steps_and_a_warning_but_no_labels(run):
     assert ran.out == ["START", "STOP"]
     assert ran.nvtx["text"].str.startswith(("ncu-batch|step|", "ncu-batch: exit")).all()
     assert "labels need PyTorch 2.3 or later and the program has 2.2.1+cu121" in ran.told("note")[0]
+
+
+def test_labels_that_start_late_are_the_same_in_the_window(run):
+    program = """
+        import queue, threading
+        def batches():
+            while True:
+                yield torch.ones(4).sigmoid()
+
+        def serve():
+            while True:
+                answers.put(questions.get().mul(2))
+
+        questions, answers = queue.Queue(), queue.Queue()
+        threading.Thread(target=serve, daemon=True).start()
+        first, second = nn.Linear(4, 4), nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(second.parameters(), lr=0.1)
+        earlier = first(torch.ones(4))
+        torch.cuda.nvtx.range_push("train")
+        for step, x in zip(range(5), batches()):
+            earlier.sum().backward()
+            questions.put(x)
+            earlier = second(answers.get()).sigmoid()
+            optimizer.step()
+    """
+    late, always = (run(program, steps=[first, 4]).labels().columns for first in (3, 0))
+    assert set(late["step"]) == {"2", "3"}, "operators are off until the step before the window"
+    late, always = (table[table["step"] == "3"].to_csv(index=False) for table in (late, always))
+    assert late == always
+    assert "Linear#2" in late and "backward" in late and "train" in late
+
+
+def test_without_steps_and_labels_torch_is_not_wrapped(run):
+    program = """
+        import sys
+        calls = nn.Module._call_impl, torch.autograd._make_grads, torch.optim.Optimizer.__init__
+        print(any(hasattr(call, "__wrapped__") for call in calls), sys.gettrace(), torch.autograd._profiler_enabled())
+    """
+    assert run(program, annotate=False, inventory=True, native=True).out == ["False None False", "STOP"]

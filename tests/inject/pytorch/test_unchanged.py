@@ -44,9 +44,15 @@ for rows in (2, 3, 5):
 """
 
 
-def test_torch_compile_makes_the_same_graphs(run):
-    plain, labelled = run(COMPILED, annotate=False), run(COMPILED, steps=[90, 99])
-    assert labelled.out == plain.out
+@pytest.fixture(scope="module")
+def plain(run):
+    return run(COMPILED, annotate=False)
+
+
+@pytest.mark.parametrize("first_step", [0, 3])
+def test_torch_compile_makes_the_same_graphs(run, plain, first_step):
+    labelled = run(COMPILED, steps=[first_step, 99])
+    assert [line for line in labelled.out if line != "START"] == plain.out
     assert len(plain.out) > 5
     assert "RecordFunction" not in labelled.err
     assert labelled.told("steps")[-1] == 3
