@@ -1,4 +1,4 @@
-"""Unedited PyTorch programs on a real GPU. tests/labels has what can be checked without one."""
+"""Unedited PyTorch programs on a real GPU. tests/inject has what can be checked without one."""
 
 import subprocess
 import sys
