@@ -8,7 +8,7 @@ from ncu_batch.model.errors import BadInput
 
 STRATEGIES = ("auto", "per-kernel", "range")
 CLOCK_CONTROLS = ("none", "base")
-PEAK_TYPES = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "fp6", "fp4", "fp4_fp6", "int8", "int4", "int1")
+PEAK_TYPES = ("fp16", "bf16", "tf32", "fp8", "fp4", "int8", "fp64", "fp32", "cuda_fp16", "cuda_fp64")
 DEFAULT_METRIC = "tensor_flops"
 
 

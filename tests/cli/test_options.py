@@ -3,6 +3,7 @@
 import pytest
 
 from ncu_batch.cli import options, parse
+from ncu_batch.efficiency.peaks import TYPES
 from ncu_batch.model.errors import BadInput
 
 
@@ -46,3 +47,7 @@ def test_they_reach_the_request():
 def test_a_bad_value_is_refused_with_the_fix(flags, message):
     with pytest.raises(BadInput, match=message):
         request(*flags.split())
+
+
+def test_peak_takes_every_type_that_has_a_peak():
+    assert request(*(f"--peak={kind}=1e14" for kind in TYPES)).peaks == dict.fromkeys(TYPES, 1e14)
