@@ -92,6 +92,7 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind /*kind*/) {
 
 CUptiResult cuptiActivityFlushAll(uint32_t flag) {
   FAIL_IF_TOLD();
+  if (!tracer().request) return CUPTI_ERROR_INVALID_OPERATION;
   static auto* const flushing = new std::mutex;
   const std::lock_guard lock(*flushing);
   const std::vector<Record> records = take_records(flag & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);

@@ -31,9 +31,11 @@ def handle(name, *arguments):
 
 
 @functools.cache
-def _function(kernel, opcodes, calls):
+def _function(kernel, opcodes, calls, by_runtime):
     """With `opcodes` None, the module's cubin does not show the kernel."""
     image = cubin({} if opcodes is None else {kernel: opcodes}, {"callee": calls} if calls else None)
+    if by_runtime:
+        return handle("standin_runtime_kernel", image, os.fsencode(kernel))
     return handle("cuModuleGetFunction", handle("cuModuleLoadData", image), os.fsencode(kernel))
 
 
@@ -46,7 +48,8 @@ def _counts(counters):
 
 
 def _launch(kernel, opcodes, counters, api, grid, block, stream, duration, **fields):
-    function = _function(kernel, None if fields.get("hidden") else tuple(opcodes), tuple(fields.get("calls", ())))
+    code = None if fields.get("hidden") else tuple(opcodes)
+    function = _function(kernel, code, tuple(fields.get("calls", ())), api.startswith("cuda"))
     counts = " ".join(f"{name} {amount}" for name, amount in _counts(counters).items())
     work = f"{duration} {fields.get('waits', False):d} {fields.get('signals', False):d} {counts}"
     arguments = (ctypes.c_char_p * 1)(work.encode())

@@ -16,11 +16,14 @@
 
 struct CUmod_st {
   uint32_t id;
+  std::string cubin;
+  std::once_flag loaded{};
 };
 
 struct CUfunc_st {
   CUmodule module;
   std::string name;
+  bool is_kernel = false;  // a CUkernel, whose module is loaded only when it is needed
 };
 
 struct CUgraphNode_st {
@@ -84,10 +87,14 @@ CUresult api_call(CUpti_CallbackId id, const char* name, const void* parameters,
 }
 #define API_CALL(name, ...) api_call(CUPTI_DRIVER_TRACE_CBID_##name, #name, __VA_ARGS__)
 
-void tell_of_module(CUpti_CallbackId id, CUmodule module, std::string_view cubin) {
-  CUpti_ModuleResourceData details{module->id, cubin.size(), cubin.data()};
+void tell_of_module(CUpti_CallbackId id, CUmodule module) {
+  CUpti_ModuleResourceData details{module->id, module->cubin.size(), module->cubin.data()};
   const CUpti_ResourceData resource{current_context(), {}, &details};
   call_back(CUPTI_CB_DOMAIN_RESOURCE, id, &resource);
+}
+
+void load(CUmodule module) {
+  std::call_once(module->loaded, tell_of_module, CUPTI_CBID_RESOURCE_MODULE_LOADED, module);
 }
 
 // The section headers come last in our cubins.
@@ -141,6 +148,7 @@ void run(Launch launch, uint32_t correlation) {
 
 CUresult submit(CUfunction function, CUstream stream, const Launch& launch, uint32_t correlation) {
   if (!launch.grid[0]) return CUDA_ERROR_INVALID_VALUE;
+  load(function->module);
   const std::lock_guard lock(gpu_mutex());
   if (captured && stream == capturing) {
     captured->nodes.push_back({function, launch});
@@ -205,6 +213,11 @@ CUresult cuCtxDestroy(CUcontext context) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = current_context();
+  return CUDA_SUCCESS;
+}
+
 CUresult cuCtxSetCurrent(CUcontext context) {
   current_context() = context;
   return CUDA_SUCCESS;
@@ -256,14 +269,13 @@ CUresult cuMemsetD8(CUdeviceptr /*address*/, unsigned char /*value*/, size_t siz
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   const cuModuleLoadData_params parameters{module, image};
   return API_CALL(cuModuleLoadData, &parameters, nullptr, [&](uint32_t) {
-    *module = new CUmod_st{++modules};
-    tell_of_module(CUPTI_CBID_RESOURCE_MODULE_LOADED, *module, cubin_of(image));
+    load(*module = new CUmod_st{++modules, cubin_of(image)});
     return CUDA_SUCCESS;
   });
 }
 
 CUresult cuModuleUnload(CUmodule module) {
-  tell_of_module(CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING, module, {});
+  tell_of_module(CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING, module);
   return CUDA_SUCCESS;
 }
 
@@ -276,12 +288,35 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 }
 
 CUresult cuFuncGetModule(CUmodule* module, CUfunction function) {
+  if (function->is_kernel) return CUDA_ERROR_INVALID_HANDLE;
   *module = function->module;
   return CUDA_SUCCESS;
 }
 
 CUresult cuFuncGetName(const char** name, CUfunction function) {
+  if (function->is_kernel) return CUDA_ERROR_INVALID_HANDLE;
   *name = function->name.c_str();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuKernelGetName(const char** name, CUkernel kernel) {
+  *name = reinterpret_cast<CUfunction>(kernel)->name.c_str();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
+  const cuKernelGetFunction_params parameters{function, kernel};
+  return API_CALL(cuKernelGetFunction, &parameters, nullptr, [&](uint32_t) {
+    const CUfunc_st& own = *reinterpret_cast<CUfunction>(kernel);
+    load(own.module);
+    *function = new CUfunc_st{own.module, own.name};
+    return CUDA_SUCCESS;
+  });
+}
+
+// The kind of handle that the CUDA runtime launches by.
+extern "C" CUresult standin_runtime_kernel(CUfunction* kernel, const void* image, const char* name) {
+  *kernel = new CUfunc_st{new CUmod_st{++modules, cubin_of(image)}, name, true};
   return CUDA_SUCCESS;
 }
 

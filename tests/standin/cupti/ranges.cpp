@@ -12,6 +12,7 @@
 #include <cstring>
 #include <deque>
 #include <fstream>
+#include <set>
 #include <utility>
 
 #include "gpu.h"
@@ -20,6 +21,7 @@ struct CUpti_RangeProfiler_Object {
   CUcontext context = nullptr;
   int claim = -1;  // on the GPU
   std::vector<std::string> counters;
+  std::set<std::string> laid_out;  // every image has room for the counters of the first, and others read as 0
   size_t most_ranges = 0;
   const uint8_t* image = nullptr;
   bool is_started = false;
@@ -32,6 +34,12 @@ namespace {
 auto& images() {
   static auto* const decoded = new std::map<const uint8_t*, std::vector<Counts>>;
   return *decoded;
+}
+
+// The counters of each host object, and of each configuration that one has made.
+auto& configured() {
+  static auto* const counters = new std::map<const void*, std::vector<std::string>>;
+  return *counters;
 }
 
 void* real_function(const char* name) {
@@ -65,10 +73,20 @@ int claim_gpu() {
 FORWARD(Initialize)
 FORWARD(Deinitialize)
 FORWARD(GetBaseMetrics)
-FORWARD(ConfigAddMetrics)
 FORWARD(GetConfigImageSize)
-FORWARD(GetConfigImage)
 FORWARD(GetNumOfPasses)
+
+CUptiResult cuptiProfilerHostConfigAddMetrics(CUpti_Profiler_Host_ConfigAddMetrics_Params* given) {
+  FAIL_IF_TOLD();
+  configured()[given->pHostObject].assign(given->ppMetricNames, given->ppMetricNames + given->numMetrics);
+  return REAL(cuptiProfilerHostConfigAddMetrics)(given);
+}
+
+CUptiResult cuptiProfilerHostGetConfigImage(CUpti_Profiler_Host_GetConfigImage_Params* given) {
+  FAIL_IF_TOLD();
+  configured()[given->pConfigImage] = configured()[given->pHostObject];
+  return REAL(cuptiProfilerHostGetConfigImage)(given);
+}
 
 CUptiResult cuptiGetResultString(CUptiResult result, const char** text) {
   return REAL(cuptiGetResultString)(result, text);
@@ -107,7 +125,8 @@ CUptiResult cuptiRangeProfilerDisable(CUpti_RangeProfiler_Disable_Params* given)
 
 CUptiResult cuptiRangeProfilerGetCounterDataSize(CUpti_RangeProfiler_GetCounterDataSize_Params* given) {
   FAIL_IF_TOLD();
-  given->pRangeProfilerObject->counters.assign(given->pMetricNames, given->pMetricNames + given->numMetrics);
+  auto& laid_out = given->pRangeProfilerObject->laid_out;
+  if (laid_out.empty()) laid_out.insert(given->pMetricNames, given->pMetricNames + given->numMetrics);
   given->counterDataSize = given->maxNumOfRanges;
   return given->numMetrics ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
 }
@@ -131,6 +150,7 @@ CUptiResult cuptiRangeProfilerSetConfig(CUpti_RangeProfiler_SetConfig_Params* gi
   REAL(cuptiProfilerHostGetNumOfPasses)(&passes);
   const bool never_replays = given->range == CUPTI_UserRange && given->replayMode == CUPTI_UserReplay;
   if (profiler.is_started || passes.numOfPasses != 1 || !never_replays) return CUPTI_ERROR_INVALID_OPERATION;
+  profiler.counters = configured()[given->pConfig];
   profiler.most_ranges = given->maxRangesPerPass;
   profiler.image = given->pCounterDataImage;
   return CUPTI_SUCCESS;
@@ -190,7 +210,8 @@ CUptiResult cuptiRangeProfilerDecodeData(CUpti_RangeProfiler_DecodeData_Params* 
       continue;
     }
     Counts& values = decoded.emplace_back();
-    for (const std::string& counter : profiler.counters) values[counter] = range[counter];
+    for (const std::string& counter : profiler.counters)
+      values[counter] = profiler.laid_out.count(counter) ? range[counter] : 0;
   }
   return CUPTI_SUCCESS;
 }

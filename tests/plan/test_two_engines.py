@@ -1,0 +1,18 @@
+"""benchmarks/fault_schedules.py runs many more of these."""
+
+from collections import Counter
+
+import pytest
+from plan.two_engines import check
+
+
+@pytest.mark.parametrize("batch", range(3))
+def test_every_schedule_ends_with_an_exact_or_flagged_total(batch):
+    answers = Counter()
+    for seed in range(100 * batch, 100 * batch + 100):
+        try:
+            answers[check(seed)] += 1
+        except AssertionError as error:
+            raise AssertionError(f"seed {seed}: {error}") from error
+    assert min(answers[f"{engines}: complete"] for engines in ("cupti", "ncu", "cupti then ncu")) > 3
+    assert answers["cupti: lower bound"] > 0
