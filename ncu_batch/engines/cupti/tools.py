@@ -50,6 +50,8 @@ def prepare(request: Request, machine: "Machine", variables: Mapping[str, str]) 
     if variables.get("CUDA_INJECTION64_PATH"):
         raise Error("another tool is already set to load into the program. Unset CUDA_INJECTION64_PATH.")
     library, chip = find_library(variables), machine.chip
+    if chip.family == "Volta":  # libcupti lists its counters, but the Range Profiler cannot read them
+        raise Error("it needs a Turing or later GPU. Use --engine ncu.")
     asked = [formulas.named(m, chip) if m in formulas.NAMED else formulas.plain(m) for m in request.metrics]
     counters = {part for counter in profiled_counters(tuple(asked)) for part in _all_parts(counter, chip)}
     paths, offer = _usable_cupti(_cupti_paths(request, variables, machine.gpus[0].driver), chip, sorted(counters))
