@@ -66,6 +66,7 @@ def build_inventory(
         contexts=len(window[["pid", "context"]].drop_duplicates()),
         marker_host=hosts[-1] if hosts else None,
         communication=_communication(everything[inside & collective]),
+        card=trace.card,
         software={
             k: v for pid in pids for found in injected.get("software", {}).get(pid, []) for k, v in found.items()
         },

@@ -3,7 +3,7 @@
 import os
 import re
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -54,6 +54,7 @@ class Trace:
     dropped: bool = False  # the tracer said that it lost records
     uploads_graphs: bool = False  # the program called cudaGraphUpload
     warnings: tuple[str, ...] = ()  # of the tracer, other than those that we know to be harmless
+    card: dict[str, int] = field(default_factory=dict)  # the GPU's `multiprocessors` and highest `clock_mhz`
     copies: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"start": [], "duration": []}, dtype=np.int64))
 
 
@@ -95,6 +96,7 @@ class _Reader:
             dropped=bool(self._diagnosed(_DROPPED)),
             uploads_graphs=len(self._calls_named(calls, _UPLOAD)) > 0,
             warnings=self._unknown_warnings(),
+            card=self._card(),
             copies=pd.concat(
                 [self._numbers(t, start="start", duration="end - start") for t in _COPIES], ignore_index=True
             ),
@@ -120,6 +122,16 @@ class _Reader:
     def _calls_named(self, calls: pd.DataFrame, pattern: str) -> pd.DataFrame:
         names = [name for name in calls["name"].unique() if re.match(pattern, self._strings.get(name, ""))]
         return calls[calls["name"].isin(names)]
+
+    def _card(self) -> dict[str, int]:
+        """Returns nothing if the machine's GPUs differ, or if an old nsys does not describe them."""
+        with suppress(sqlite3.OperationalError):
+            cards = self._numbers(
+                "TARGET_INFO_GPU", "DISTINCT", multiprocessors="smCount", clock_mhz="clockRate / 1000000"
+            )
+            if len(cards) == 1:
+                return {str(name): int(value) for name, value in cards.iloc[0].items()}
+        return {}
 
     @cached_property
     def _diagnostics(self) -> list[tuple[int, int, str]]:

@@ -138,7 +138,7 @@ class StoredRun:
             command=request.command,
             scope=self._scope(assessment.inventory),
             deterministic=request.deterministic,
-            environment=asdict(self.job.environment) | {"software": facts.software},
+            environment=asdict(self.job.environment) | facts.card | {"software": facts.software},
             engine=self.choice.reported,
             starts=sum(attempt.outcome.starts for attempt in self.attempts),
             stalls=sum(attempt.outcome.end == "stalled" for attempt in self.attempts),

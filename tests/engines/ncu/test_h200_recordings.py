@@ -35,3 +35,8 @@ def test_a_step_and_its_ranges(nvtx, flops):
     measurements = Measurements(job, build_inventory(trace, {}, {}, job.request), [attempt])
     answer = total(merge_attempts(measurements), job.formulas[0])
     assert (answer.value, answer.complete, measurements.drift) == (flops, True, None)
+
+
+def test_the_inventory_has_the_cards_size_and_clock():
+    inventory = build_inventory(read_trace(RECORDINGS / "ladder.sqlite"), {}, {}, Request(("ladder",), "."))
+    assert inventory.facts.card == {"multiprocessors": 132, "clock_mhz": 1980}
