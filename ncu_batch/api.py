@@ -11,8 +11,6 @@ import pandas as pd
 
 from ncu_batch import comparison
 from ncu_batch.comparison.gates import parse_condition
-from ncu_batch.comparison.groups import compare_sources
-from ncu_batch.comparison.verdicts import worst
 from ncu_batch.efficiency import Finding, Utilisation, findings, utilisation
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.model.request import DEFAULT_METRIC, Request, Scope
@@ -25,7 +23,7 @@ from ncu_batch.report.text import summary
 from ncu_batch.report.view_options import Slicing, checked_views
 from ncu_batch.report.views import view
 from ncu_batch.runs import load as load_result
-from ncu_batch.sources import open_source, source_of
+from ncu_batch.sources import compare_sources, open_source, source_of
 from ncu_batch.sweep import is_sweep, open_sweep
 from ncu_batch.totals.table import Result, Total
 
@@ -175,7 +173,7 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """`identical`, `within_tolerance`, `different` or `incomplete`."""
-        return worst(model.verdict for model in self._models)
+        return comparison.verdict_of(self._models)
 
     @property
     def exit_code(self) -> int:

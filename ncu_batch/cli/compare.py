@@ -8,20 +8,15 @@ import argparse
 import json
 import math
 import os
-import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+from ncu_batch.cli import parse
 from ncu_batch.cli.options import metric_names
-from ncu_batch.cli.output import add_output_options
+from ncu_batch.cli.output import add_output_options, terminal_width
 from ncu_batch.cli.page import add_html_option, check_html_alone, write_page
 from ncu_batch.cli.sum import add_reading_options, reading_options
 from ncu_batch.model.errors import BadInput
-
-if TYPE_CHECKING:
-    from ncu_batch.comparison import Comparison
-    from ncu_batch.comparison.gates import Condition
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,70 +43,46 @@ def _tolerance(text: str) -> float:
     return value / 100 if in_percent else value
 
 
-def main(args: argparse.Namespace) -> int:
+def main(args: argparse.Namespace, of_repeats: bool = False) -> int:
     from ncu_batch.comparison import TOLERANCE, exit_code
     from ncu_batch.comparison.gates import parse_condition
+    from ncu_batch.report.comparison import exports, markdown, slower, text
+    from ncu_batch.report.html import comparison_page
+    from ncu_batch.report.sweep.exports import repeats_json
+    from ncu_batch.report.table import write_table
+    from ncu_batch.sources import compare_sources, open_source
+    from ncu_batch.sweep import open_sweep
 
     check_html_alone(args)
     if args.top < 1:
         raise BadInput(f"--top must be at least 1, not {args.top}.")
     tolerance = TOLERANCE if args.tolerance is None else args.tolerance
-    conditions = [parse_condition(text) for text in args.fail_if]
-    comparisons = _compare(args.sources, reading_options(args), tolerance, metric_names(args.metric), conditions)
+    conditions, only = list(map(parse_condition, args.fail_if)), metric_names(args.metric)
+    if len(set(map(os.path.realpath, args.sources))) < len(args.sources):
+        print("Warning: something is named twice, and will agree with itself.", file=sys.stderr)
+    sources = [open_source(path, **reading_options(args)) for path in args.sources]
+    comparisons = compare_sources(sources, tolerance, only, conditions)
+    if len(sources) == 1 and (single := [name for name, runs in sources[0].models.items() if len(runs) == 1]):
+        print(f"Not compared, since they have no repeats: {', '.join(single)}", file=sys.stderr)
     if args.html:
-        from ncu_batch.report.html import comparison_page
-
         write_page(comparison_page(args.sources, comparisons, tolerance), args)
+    elif args.format == "json" and of_repeats:
+        print(json.dumps(repeats_json(open_sweep(args.sources[0], quick=True)[0], comparisons), indent=2))
+    elif args.format == "json":
+        print(json.dumps(exports.comparison_json(comparisons, tolerance, args.by), indent=2))
+    elif args.format == "table":
+        sys.stdout.write(text.comparison_text(comparisons, tolerance, args.by, args.top, terminal_width()))
+    elif args.format == "markdown":
+        sys.stdout.write(markdown.comparison_markdown(comparisons, tolerance, args.by, args.top))
     else:
-        _print(comparisons, tolerance, args.format, args.by, args.top)
+        rows = exports.view_rows(comparisons, args.by) if args.by else exports.comparison_rows(comparisons)
+        write_table(rows, args.format, sys.stdout)
+        # The rows do not say why a gate set the exit status.
+        for each in (each for each in comparisons if each.gates):
+            print(*(sentence for _, sentence, _ in slower.highlights(each)), sep="\n", file=sys.stderr)
     return exit_code(comparisons)
 
 
 def show_repeats(path: Path | str, form: str) -> int:
     """Prints the comparison of each model's repeats in a sweep, and returns the exit status."""
-    from ncu_batch.comparison import TOLERANCE, exit_code
-    from ncu_batch.report.sweep.exports import repeats_json
-    from ncu_batch.sweep import open_sweep
-
-    comparisons = _compare([str(path)], {}, TOLERANCE, (), [])
-    if form == "json":
-        print(json.dumps(repeats_json(open_sweep(path, quick=True)[0], comparisons), indent=2))
-    else:
-        _print(comparisons, TOLERANCE, form)
-    return exit_code(comparisons)
-
-
-def _compare(
-    paths: list[str], reading: dict[str, Any], tolerance: float, only: tuple[str, ...], conditions: "list[Condition]"
-) -> "list[Comparison]":
-    from ncu_batch.comparison.groups import compare_sources
-    from ncu_batch.sources import open_source
-
-    if len(set(map(os.path.realpath, paths))) < len(paths):
-        print("Warning: something is named twice, and will agree with itself.", file=sys.stderr)
-    sources = [open_source(path, **reading) for path in paths]
-    comparisons = compare_sources(sources, tolerance, only, conditions)
-    if len(sources) == 1 and (single := [name for name, runs in sources[0].models.items() if len(runs) == 1]):
-        print(f"Not compared, since they have no repeats: {', '.join(single)}", file=sys.stderr)
-    return comparisons
-
-
-def _print(comparisons: "list[Comparison]", tolerance: float, form: str, by: str | None = None, top: int = 10) -> None:
-    from ncu_batch.report.comparison import exports, markdown, slower, text
-    from ncu_batch.report.table import write_table
-    from ncu_batch.report.text import WIDTH
-
-    if form == "json":
-        print(json.dumps(exports.comparison_json(comparisons, tolerance, by), indent=2))
-    elif form == "table":
-        width = max(shutil.get_terminal_size((WIDTH, 0)).columns, 40)
-        sys.stdout.write(text.comparison_text(comparisons, tolerance, by, top, width))
-    elif form == "markdown":
-        sys.stdout.write(markdown.comparison_markdown(comparisons, tolerance, by, top))
-    else:
-        write_table(
-            exports.view_rows(comparisons, by) if by else exports.comparison_rows(comparisons), form, sys.stdout
-        )
-        # The rows do not say why a gate set the exit status.
-        for each in (each for each in comparisons if each.gates):
-            print(*(sentence for _, sentence, _ in slower.highlights(each)), sep="\n", file=sys.stderr)
+    return main(parse(["compare", "--format", form, "--", str(path)]), of_repeats=True)

@@ -69,7 +69,7 @@ def print_view(table: "pd.DataFrame", result: "Result", form: str) -> None:
     if form != "table":
         write_table(human_readable(table, result, whole_names=True) if form == "markdown" else table, form, sys.stdout)
     else:
-        lines, dropped = fitted(human_readable(table, result), _width())
+        lines, dropped = fitted(human_readable(table, result), terminal_width())
         print(*lines, sep="\n")
         if dropped:
             some = ", ".join(dropped[:6]) + (f" and {len(dropped) - 6} more" if len(dropped) > 6 else "")
@@ -88,7 +88,8 @@ def show(result: "Result", form: str, by: str | None = None, slicing: Slicing = 
     if not by and (slicing != WHOLE or form not in ("table", "json")):
         by = "module" if slicing.depth or slicing.fold else "kernel"
     if not by:
-        print(json.dumps(result_json(result), indent=2) if form == "json" else summary(result, _width()).rstrip("\n"))
+        text = json.dumps(result_json(result), indent=2) if form == "json" else summary(result, terminal_width())
+        print(text.rstrip("\n"))
         return result.exit_code
     table = view(result, by, slicing, by_size=form in ("table", "markdown"))
     if form == "json":
@@ -104,7 +105,7 @@ def show(result: "Result", form: str, by: str | None = None, slicing: Slicing = 
     return result.exit_code
 
 
-def _width() -> int:
+def terminal_width() -> int:
     from ncu_batch.report.text import WIDTH
 
     return max(shutil.get_terminal_size((WIDTH, 0)).columns, 40)

@@ -27,8 +27,8 @@ def _target(text: str) -> str:
     return text
 
 
-def check_html_alone(args: argparse.Namespace) -> None:
-    if args.html and (args.format != "table" or getattr(args, "by", None)):
+def check_html_alone(args: argparse.Namespace, other_options: bool = False) -> None:
+    if args.html and (args.format != "table" or args.by or other_options):
         raise BadInput("--html is a format of its own, and its page has every breakdown. Leave out the other options.")
 
 

@@ -4,15 +4,11 @@ import argparse
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ncu_batch.cli.output import add_output_options, add_slicing_options, show, slicing_of
 from ncu_batch.cli.page import add_html_option, check_html_alone, write_page
 from ncu_batch.model.errors import BadInput
 from ncu_batch.report.view_options import WHOLE
-
-if TYPE_CHECKING:
-    from ncu_batch.totals.table import Result
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,24 +26,25 @@ def _trace_path(text: str) -> Path:
 
 
 def main(args: argparse.Namespace) -> int:
+    from ncu_batch.report import html
+    from ncu_batch.report.perfetto import save_trace
+    from ncu_batch.report.sweep.models import sweep_exit_code
     from ncu_batch.runs import load
     from ncu_batch.sweep import is_sweep, open_sweep
 
-    check_html_alone(args)
     slicing = slicing_of(args)
-    if args.html and (args.trace or slicing != WHOLE):
-        raise BadInput("--html is a format of its own, and its page has every breakdown. Leave out the other options.")
+    check_html_alone(args, other_options=bool(args.trace) or slicing != WHOLE)
     if args.trace and (args.by or args.format != "table" or slicing != WHOLE):
         raise BadInput("--trace is a format of its own, and has every launch. Leave out the other options.")
     if not is_sweep(args.folder):
         result = load(args.folder)
         if args.trace:
-            return _write_trace(result, args.trace)
-        if not args.html:
-            return show(result, args.format, args.by, slicing)
-        from ncu_batch.report.html import run_page
-
-        write_page(run_page(result), args)
+            save_trace(result, args.trace)
+            print(f"Wrote {args.trace}. Open it at https://ui.perfetto.dev", file=sys.stderr)
+        elif args.html:
+            write_page(html.run_page(result), args)
+        else:
+            show(result, args.format, args.by, slicing)
         return result.exit_code
     if args.by or args.trace or slicing != WHOLE:
         example = open_sweep(args.folder, quick=True)[0].repeats[0].label
@@ -56,26 +53,9 @@ def main(args: argparse.Namespace) -> int:
         raise BadInput(f"{what} one run, and this is a sweep. Try: ncu-batch report {example} {flags}")
     if not args.html:
         return show_sweep(args.folder, args.format)
-    from ncu_batch.report.html import sweep_page
-    from ncu_batch.report.sweep.models import sweep_exit_code
-
     models = open_sweep(args.folder)
-    write_page(sweep_page(args.folder.resolve().name, models), args)
+    write_page(html.sweep_page(args.folder.resolve().name, models), args)
     return sweep_exit_code(models)
-
-
-def _write_trace(result: "Result", path: Path) -> int:
-    from ncu_batch.report.perfetto import check_traceable, write_trace
-
-    check_traceable(result)
-    if path.exists() and path.resolve().is_relative_to(Path(result.details.run or "").resolve()):
-        with path.open("rb") as file:
-            if b"traceEvents" not in file.read(100):
-                raise BadInput(f"{path} is part of the run, and the trace would replace it. Give it another name.")
-    with path.open("w", encoding="utf-8") as out:
-        write_trace(result, out)
-    print(f"Wrote {path}. Open it at https://ui.perfetto.dev", file=sys.stderr)
-    return result.exit_code
 
 
 def show_sweep(path: Path | str, form: str) -> int:

@@ -4,41 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from typing import get_args
 
-from ncu_batch.comparison.causes import Split, split
-from ncu_batch.comparison.divergence import Divergence, first_divergence
-from ncu_batch.comparison.figures import (
-    BESIDES_METRICS,
-    TIME,
-    UTILISATION,
-    Change,
-    Figure,
-    figures_of,
-    typical,
-    with_time,
-)
-from ncu_batch.comparison.gates import Condition, Gate, Outcome, check, worst_outcome
-from ncu_batch.comparison.keys import keys_of
-from ncu_batch.comparison.pairing import pair
+from ncu_batch.comparison.causes import Difference, difference
+from ncu_batch.comparison.figures import BESIDES_METRICS, TIME, UTILISATION, Change, Figure, figures_of, with_time
+from ncu_batch.comparison.gates import Condition, Gate, Outcome, check
 from ncu_batch.comparison.rows import Row, changed_rows, largest_changes
-from ncu_batch.comparison.saved import SavedReport
-from ncu_batch.comparison.setup import setup_changes
-from ncu_batch.comparison.verdicts import TOLERANCE, Agreement, NamedRun, Verdict, agreement, is_count, worst
+from ncu_batch.comparison.verdicts import TOLERANCE, Agreement, NamedRun, Verdict, agreement, worst
 from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
-from ncu_batch.totals.table import Result
 
-__all__ = ["TOLERANCE", "Comparison", "Difference", "NamedRun", "compare", "difference", "exit_code", "metrics_of"]
+__all__ = ["TOLERANCE", "Comparison", "NamedRun", "compare", "difference", "exit_code", "metrics_of"]
 
 _LARGE_CHANGE = 0.1  # of time: a smaller one is not mentioned unless it is asked for
-
-
-@dataclass(frozen=True)
-class Difference:
-    """How one result differs from the baseline."""
-
-    splits: dict[str, Split]  # by metric
-    divergence: Divergence | None
-    changes: dict[str, tuple[str, str]]  # of the set-up, such as the driver: the baseline's value, then the other's
 
 
 @dataclass(frozen=True)
@@ -76,7 +53,7 @@ class Comparison:
     def changes(self, name: str) -> list[Change]:
         """Returns a figure's change from the first source to each other one. Of repeats, the median counts."""
         values = [self.figure(place, name) for place in range(len(self.runs))]
-        first, *others = (typical(values, side) for side in self.sides)
+        first, *others = (_typical(values, side) for side in self.sides)
         return [Change(name, (first, other), values[first], values[other]) for other in others]
 
     @cached_property
@@ -85,8 +62,8 @@ class Comparison:
         return [check(each, change, repeated) for each in self.conditions for change in self.changes(each.figure)]
 
     @property
-    def outcome(self) -> Outcome:
-        return worst_outcome(self.gates)
+    def outcome(self) -> Outcome | None:
+        return outcome_of([self])
 
     @property
     def large_changes(self) -> list[Change]:
@@ -117,15 +94,6 @@ class Comparison:
         if not (a and b) or before is None or after is None or change.name in UTILISATION:
             return []
         return largest_changes(a, b, change.name, after > before)
-
-
-def difference(a: Result, b: Result, metrics: Sequence[str]) -> Difference:
-    if isinstance(a, SavedReport) or isinstance(b, SavedReport):
-        return Difference({}, None, setup_changes(a, b))
-    keys = keys_of(a, b, [name for name in metrics if is_count(a, name) and is_count(b, name)])
-    pairing = pair(a.table, b.table, keys)
-    splits = {name: found for name in metrics if (found := split(a, b, name, pairing))}
-    return Difference(splits, first_divergence(a, b, keys, pairing), setup_changes(a, b))
 
 
 def metrics_of(runs: Sequence[NamedRun]) -> list[str]:
@@ -166,10 +134,25 @@ def compare(
     )
 
 
+def verdict_of(comparisons: Sequence[Comparison]) -> Verdict:
+    return worst(each.verdict for each in comparisons)
+
+
+def outcome_of(comparisons: Sequence[Comparison]) -> Outcome | None:
+    """Returns the worst outcome of the gates, or None if there are none."""
+    return max((gate.outcome for each in comparisons for gate in each.gates), key=get_args(Outcome).index, default=None)
+
+
 def exit_code(comparisons: Sequence[Comparison]) -> int:
     """Returns the exit status. Where there are gates, they decide in place of the verdicts."""
-    gates = [gate for each in comparisons for gate in each.gates]
-    word = worst_outcome(gates) if gates else worst(each.verdict for each in comparisons)
+    word = outcome_of(comparisons) or verdict_of(comparisons)
     if word in ("different", "failed") or any(run.state == "failed" for each in comparisons for run in each.runs):
         return FAILED
     return INCOMPLETE if word in ("incomplete", "unknown") else COMPLETE
+
+
+def _typical(figures: Sequence[Figure], repeats: Sequence[int]) -> int:
+    """Returns the repeat that has the median value, or else the first one that is incomplete."""
+    if incomplete := [place for place in repeats if not figures[place].complete]:
+        return incomplete[0]
+    return sorted(repeats, key=lambda place: figures[place].value or 0)[(len(repeats) - 1) // 2]

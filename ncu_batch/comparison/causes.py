@@ -1,15 +1,18 @@
-"""Splits the difference of two totals into causes that add up to it."""
+"""Explains how two results differ: causes that add up to the difference, and the first launch that differs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ncu_batch.comparison.pairing import Cause, Pairing
+from ncu_batch.comparison.pairing import Cause, Pairing, pair
+from ncu_batch.comparison.saved import SavedReport
+from ncu_batch.comparison.setup import setup_changes
 from ncu_batch.comparison.verdicts import formula_of
 from ncu_batch.model.formula import Formula
-from ncu_batch.model.launch import Indices
+from ncu_batch.model.launch import Indices, Mask
 from ncu_batch.totals.table import LaunchTable, Number, Result, exact_sum
 
 _EXAMPLES = 5
@@ -42,13 +45,37 @@ class Split:
     causes: tuple[Share, ...]
 
 
-def describe(table: LaunchTable, row: int) -> Launch:
+@dataclass(frozen=True)
+class Divergence:
+    cause: Cause
+    launches: tuple[Launch | None, Launch | None]
+    alike: tuple[int, int] | None = None  # the first and last of equal launches, any of which may be the extra one
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How one result differs from the baseline."""
+
+    splits: dict[str, Split]  # by metric
+    divergence: Divergence | None
+    changes: dict[str, tuple[str, str]]  # of the set-up, such as the driver: the baseline's value, then the other's
+
+
+def difference(a: Result, b: Result, metrics: Sequence[str]) -> Difference:
+    if isinstance(a, SavedReport) or isinstance(b, SavedReport):
+        return Difference({}, None, setup_changes(a, b))
+    pairing = pair(a, b, metrics)
+    splits = {name: found for name in metrics if (found := _split(a, b, name, pairing))}
+    return Difference(splits, _first_divergence(a, b, pairing), setup_changes(a, b))
+
+
+def _describe(table: LaunchTable, row: int) -> Launch:
     cells = table.launches.iloc[row]
     labels = {name: str(cells[name]) for name in _DESCRIBING if pd.notna(cells.get(name)) and cells[name] != ""}
     return {"index": int(cells.get("index", row)), **labels}
 
 
-def split(a: Result, b: Result, metric: str, pairing: Pairing) -> Split | None:
+def _split(a: Result, b: Result, metric: str, pairing: Pairing) -> Split | None:
     """Returns None if the metric does not add up, or if one run knows nothing of it."""
     first, second = a.totals[metric].value, b.totals[metric].value
     if first is None or second is None:
@@ -91,5 +118,33 @@ def _example(sides: list[tuple[LaunchTable, Formula, Indices]], unit: int) -> Ex
         amounts.append(_sum(table, formula, rows))
         known = all(table.known(counter)[rows].all() for counter in formula.counters)
         figures = {"count": int(table.counts[rows].sum()), "value": amounts[-1] if known else None}
-        launches.append(describe(table, int(rows[0])) | figures if len(rows) else None)
+        launches.append(_describe(table, int(rows[0])) | figures if len(rows) else None)
     return Example(tuple(launches), amounts[1] - amounts[0])
+
+
+def _first_divergence(a: Result, b: Result, pairing: Pairing) -> Divergence | None:
+    """Returns None if the work is the same. Time, traffic and unknown values are no evidence of different work."""
+    if not pairing.ordered:
+        return None
+    keys, differs = pairing.keys, pairing.cause < Cause.VALUES
+    for column in keys.counts:
+        values = np.full((2, pairing.size), np.nan)
+        values[keys.second.astype(int), np.concatenate(pairing.units)] = column
+        differs |= (pairing.cause == Cause.VALUES) & (np.abs(values[1] - values[0]) > 0)
+    if not differs.any():
+        return None
+    row, side = min((at, side) for side in (0, 1) if (at := _first(differs[pairing.units[side]])) is not None)
+    unit = pairing.units[side][row]
+    cause = Cause(pairing.cause[unit])
+    involved = pairing.cause == cause if cause == Cause.KERNELS else np.arange(pairing.size) == unit
+    rows = [_first(involved[units]) for units in pairing.units]
+    one, other = (None if at is None else _describe(each.table, at) for each, at in zip((a, b), rows, strict=True))
+    labels = keys.label[keys.second == side]
+    unlike = np.flatnonzero(labels != labels[row])
+    ends = (unlike[unlike < row].max(initial=-1) + 1, unlike[unlike > row].min(initial=len(labels)) - 1)
+    low, high = (_describe((a, b)[side].table, int(end))["index"] for end in ends)
+    return Divergence(cause, (one, other), (low, high) if cause == Cause.COUNTS and low < high else None)
+
+
+def _first(mask: Mask) -> int | None:
+    return int(mask.argmax()) if mask.any() else None

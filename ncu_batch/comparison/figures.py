@@ -1,15 +1,14 @@
 """The figures of a run that can rise or fall: its totals, and also time, launches and utilisation."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 
 from ncu_batch.comparison.saved import SavedReport
-from ncu_batch.comparison.verdicts import NamedRun, amount
+from ncu_batch.comparison.verdicts import NamedRun
 from ncu_batch.efficiency import utilisation
 from ncu_batch.model.formula import DURATION, Formula, Term
 from ncu_batch.totals.breakdown import ANALYTIC, analytic_total
-from ncu_batch.totals.table import Number, Result, Total, total
+from ncu_batch.totals.table import Number, Result
 
 TIME = "time"
 # These come from a stretch that ran at its own speed. They are rates, so they do not grow with the window.
@@ -35,6 +34,10 @@ class Change:
     after: Figure
 
     @property
+    def complete(self) -> bool:
+        return self.before.complete and self.after.complete
+
+    @property
     def per_step(self) -> bool:
         """True if the windows have different numbers of steps, so that only one step can be compared."""
         return bool(self.before.steps and self.after.steps and self.before.steps != self.after.steps)
@@ -51,7 +54,7 @@ class Change:
     def relative(self) -> float | None:
         """The change as a fraction of the first value. None if a value is incomplete, or it rose from zero."""
         before, after = self.values
-        if before is None or after is None or not (self.before.complete and self.after.complete):
+        if before is None or after is None or not self.complete:
             return None
         return float((after - before) / abs(before)) if before else None if after else 0.0
 
@@ -66,31 +69,17 @@ def with_time(result: Result) -> Result:
     return replace(result, table=table, formulas=(*result.formulas, Formula(TIME, "ns", (Term(DURATION),))))
 
 
-def _time(result: Result) -> dict[str, Total]:
-    timed = with_time(result)
-    if isinstance(timed, SavedReport):
-        return timed.totals
-    return {TIME: total(timed.table, formula)} if (formula := timed.formula(TIME)) else {}
-
-
-def typical(figures: Sequence[Figure], repeats: Sequence[int]) -> int:
-    """Returns the repeat that has the median value, or else the first one that is incomplete."""
-    if incomplete := [place for place in repeats if not figures[place].complete]:
-        return incomplete[0]
-    return sorted(repeats, key=lambda place: figures[place].value or 0)[(len(repeats) - 1) // 2]
-
-
 def figures_of(run: NamedRun) -> dict[str, Figure]:
     """Returns the figures that a run has. A failed run has none, since its totals are not to be trusted."""
     if not (run.result and run.trusted):
         return {}
     result, steps = run.result, run.result.details.steps
     found = {}
-    for name, each in (result.totals | _time(result)).items():
+    for name, each in with_time(result).totals.items():
         if each.value is not None:
             found[name] = Figure(each.value, each.unit, each.complete, steps)
-        else:  # a mean over some of the launches is no bound on anything
-            found[name] = Figure(amount(each) if each.complete else None, each.unit, each.complete)
+        elif each.complete:  # a mean over some of the launches is no bound on anything
+            found[name] = Figure(each.mean, each.unit, True)
     if isinstance(result, SavedReport):
         analytic, rates = result.analytic, result.efficiency
     else:

@@ -2,10 +2,9 @@
 
 import operator
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, get_args
+from typing import Literal
 
 from ncu_batch.comparison.figures import Change
 from ncu_batch.model.errors import BadInput
@@ -53,12 +52,8 @@ def check(condition: Condition, change: Change, repeated: bool = False) -> Gate:
     if before is None or after is None:
         return Gate(condition, change, "unknown")
     met = _OPERATORS[condition.operator](after - before, condition.limit * abs(before))
-    if change.before.complete and change.after.complete:
+    if change.complete:
         return Gate(condition, change, "failed" if met else "passed")
     # A lower bound can still prove a failure, if its true value can only add to the change.
     other_side = change.before if condition.operator.startswith(">") else change.after
     return Gate(condition, change, "failed" if met and other_side.complete and not repeated else "unknown")
-
-
-def worst_outcome(gates: Iterable[Gate]) -> Outcome:
-    return max((gate.outcome for gate in gates), key=get_args(Outcome).index, default="unknown")

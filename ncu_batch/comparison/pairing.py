@@ -5,17 +5,35 @@ kernel, a unit is all launches of one kernel and shape. Every row is in exactly 
 units add up to the difference of the totals.
 """
 
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+import pandas as pd
 from rapidfuzz.distance import Levenshtein
 
-from ncu_batch.comparison.keys import Keys, combined
-from ncu_batch.model.launch import Indices, Mask, occurrence
-from ncu_batch.totals.table import LaunchTable
+from ncu_batch.comparison.verdicts import formula_of, is_count
+from ncu_batch.model.launch import Floats, Indices, Mask, occurrence
+from ncu_batch.totals.table import Result
 
+_LABELS = ("nvtx", "module", "op", "shapes", "phase")
 MOST_EDITS = 256  # to align two sequences; the search takes longer the more it may use
+
+
+@dataclass(frozen=True, eq=False)
+class Keys:
+    """Numbers that are equal for launches that are alike. From `kernel` to `label`, each key is finer."""
+
+    second: Mask  # the rows of the second result, which follow the first's in every array
+    lane: Indices  # the process and device: launches repeat their order only within one
+    kernel: Indices
+    shape: Indices  # with the grid and block
+    work: Indices  # with the exact counts
+    label: Indices  # with the program's own labels
+    operands: Indices  # the operator's shapes; -1 where unknown
+    counts: list[Floats]  # the values of each exact metric
 
 
 class Cause(IntEnum):
@@ -32,26 +50,85 @@ class Pairing:
     units: tuple[Indices, Indices]  # for each side, each row's unit
     cause: Indices  # for each unit, the cause of any difference in it
     ordered: bool  # the rows are single launches, in order
+    keys: Keys
 
     @property
     def size(self) -> int:
         return len(self.cause)
 
 
-def pair(a: LaunchTable, b: LaunchTable, keys: Keys) -> Pairing:
-    second, counts = keys.second, np.concatenate([a.counts, b.counts])
+def pair(a: Result, b: Result, metrics: Sequence[str]) -> Pairing:
+    keys = _keys(a, b, [name for name in metrics if is_count(a, name) and is_count(b, name)])
+    second, counts = keys.second, np.concatenate([a.table.counts, b.table.counts])
     ordered = bool((counts <= 1).all())
     unit, cause = _launch_units(keys, second) if ordered else _kernel_units(keys, second, counts)
     launches = [np.bincount(unit[side], counts[side], len(cause)) for side in (~second, second)]
     unpaired = (cause == Cause.COUNTS) | (cause == Cause.KERNELS)
-    for table, own, other in zip((a, b), launches, launches[::-1], strict=True):
+    for table, own, other in zip((a.table, b.table), launches, launches[::-1], strict=True):
         # The other side's extra launches may be among those that this side does not list.
         if table.lacks_rows:
             cause[unpaired & (own < other)] = Cause.MISSING
         if (table.counts == 0).any():
             cause[unpaired & (own < other)] = Cause.RANGE
     cause[unit[counts == 0]] = Cause.RANGE
-    return Pairing((unit[~second], unit[second]), cause, ordered)
+    return Pairing((unit[~second], unit[second]), cause, ordered, keys)
+
+
+def _keys(a: Result, b: Result, counts: list[str]) -> Keys:
+    tables = (a.table.launches, b.table.launches)
+    lane = combined(_ranks(tables, "process"), _ranks(tables, "device"))
+    # Text exports have no mangled names, and ncu and nsys spell the others differently.
+    mixed = is_mangled(tables[0]) != is_mangled(tables[1])
+    kernel = _codes(tables, "name", function_name) if mixed else _codes(tables, "kernel")
+    shape = combined(kernel, _codes(tables, "grid"), _codes(tables, "block"))
+    values = [np.concatenate([side.table.per_launch(formula_of(side, name)) for side in (a, b)]) for name in counts]
+    work = combined(shape, *(pd.factorize(column)[0] for column in values))
+    # After drift, a run has labels only as far as its launches match the inventory's.
+    labels = () if a.details.drift or b.details.drift else _LABELS
+    label = combined(work, *(_codes(tables, name) for name in labels))
+    second = np.arange(len(kernel)) >= len(tables[0])
+    return Keys(second, lane, kernel, shape, work, label, _codes(tables, "shapes"), values)
+
+
+def combined(first: Indices, *others: Indices) -> Indices:
+    """Returns one key that is equal where all the given keys are."""
+    for other in others:
+        if len(other) and other.min() != other.max():
+            first = pd.factorize(first * (int(other.max()) + 2) + other + 1)[0].astype(np.int64)
+    return first
+
+
+def _codes(tables: tuple[pd.DataFrame, ...], column: str, spelling: Callable[[str], str] = str) -> Indices:
+    """Numbers a column's texts. Gives -1 for an empty text, and for every row if one side has no texts."""
+    numbers: dict[str, int] = {"": -1}
+    sides = []
+    for table in tables:
+        places, texts = pd.factorize(table[column] if column in table else np.full(len(table), np.nan))
+        known = [numbers.setdefault(spelling(str(text)), len(numbers) - 1) for text in texts]
+        sides.append(np.array([*known, -1], dtype=np.int64)[places])
+    codes: Indices = np.concatenate(sides)
+    return np.full_like(codes, -1) if any(len(side) and side.max() < 0 for side in sides) else codes
+
+
+def _ranks(tables: tuple[pd.DataFrame, ...], column: str) -> Indices:
+    """Numbers by name if the sides share their names, else by order, since pids and devices change between starts."""
+    if not all(column in table for table in tables):
+        return np.zeros(sum(map(len, tables)), dtype=np.int64)
+    found = [pd.factorize(table[column], use_na_sentinel=False) for table in tables]
+    one, other = ({str(name) for name in names} for _, names in found)
+    if one <= other or other <= one:
+        return _codes(tables, column) + 1
+    return np.concatenate([places for places, _ in found]).astype(np.int64)
+
+
+def is_mangled(table: pd.DataFrame) -> bool:
+    return any(str(kernel).startswith("_Z") for kernel in table["kernel"].unique())
+
+
+def function_name(name: str) -> str:
+    """Returns the bare function name: `f` for `void at::f<int>(float *)`."""
+    bare = re.sub(r"\(anonymous namespace\)::|<?unnamed>::", "", name)
+    return re.split(r"::|\s", re.split(r"[<(]", bare)[0].strip())[-1] or name
 
 
 def _launch_units(keys: Keys, second: Mask) -> tuple[Indices, Indices]:

@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from ncu_batch.comparison.figures import TIME, with_time
-from ncu_batch.comparison.keys import function_name, is_mangled, keys_of
-from ncu_batch.comparison.pairing import pair
+from ncu_batch.comparison.pairing import function_name, is_mangled, pair
 from ncu_batch.comparison.saved import SavedReport
-from ncu_batch.comparison.verdicts import is_count
 from ncu_batch.model.errors import BadInput
 from ncu_batch.totals.breakdown import ANALYTIC, NO_LABEL, analytic_total, grouped, missing_column
 from ncu_batch.totals.table import Number, Result
@@ -40,25 +38,18 @@ def changed_rows(a: Result, b: Result, columns: Sequence[str], figures: Sequence
     for each in (a, b):
         if isinstance(each, SavedReport) and not has_rows(each, columns):
             by = ",".join(columns).replace("op,shapes", "shape")
-            fix = (
-                "Compare the runs' folders" if by == LAUNCH else f"Save it with: ncu-batch report DIR --json --by {by}"
-            )
+            save = f"Save it with: ncu-batch report DIR --json --by {by}"
+            fix = "Compare the runs' folders" if by == LAUNCH else save
             raise BadInput(f"{each.title} is a saved report without all the rows of --by {by}. {fix}")
     launches, names = _matched_launches(a, b, columns)
     before, after = _groups(a, launches[0], columns), _groups(b, launches[1], columns)
     keys = list(before | after)
     per_step = bool(a.details.steps and b.details.steps and a.details.steps != b.details.steps)
-    values = {
-        name: list(zip(_values(a, before, keys, name, per_step), _values(b, after, keys, name, per_step), strict=True))
-        for name in figures
-    }
-    rows = [
-        Row(
-            {column: names.get((column, label), label) for column, label in zip(columns, key, strict=True)},
-            {name: values[name][place] for name in figures},
-        )
-        for place, key in enumerate(keys)
-    ]
+    rows = [Row({c: names.get((c, label), label) for c, label in zip(columns, key, strict=True)}, {}) for key in keys]
+    for name in figures:
+        sides = _values(a, before, keys, name, per_step), _values(b, after, keys, name, per_step)
+        for row, one, other in zip(rows, *sides, strict=True):
+            row.values[name] = one, other
     return sorted(rows, key=lambda row: [-abs(row.difference(name) or 0) for name in figures])
 
 
@@ -103,8 +94,7 @@ def _matched_launches(a: Result, b: Result, columns: Sequence[str]) -> tuple[lis
     launches = [each.table.launches for each in (a, b)]
     names: dict[Any, str] = {}
     if LAUNCH in columns:
-        counts = [name for name in a.totals if name in b.totals and is_count(a, name) and is_count(b, name)]
-        units = pair(a.table, b.table, keys_of(a, b, counts)).units
+        units = pair(a, b, [name for name in a.totals if name in b.totals]).units
         launches = [table.assign(launch=unit) for table, unit in zip(launches, units, strict=True)]
         for table in launches:
             rows = zip(table[LAUNCH], table.get("index", range(len(table))), table["name"], strict=True)
@@ -121,11 +111,8 @@ def _matched_launches(a: Result, b: Result, columns: Sequence[str]) -> tuple[lis
 
 def _groups(result: Result, launches: pd.DataFrame, columns: Sequence[str]) -> _Groups:
     """A saved report may be split more finely than was asked for, so a group can have several rows."""
-    rows: list[dict[Any, Any]]
-    if isinstance(result, SavedReport):
-        rows = result.rows
-    else:
-        rows = grouped(replace(result, table=replace(result.table, launches=launches)), *columns).to_dict("records")
+    relabelled = result.with_launches(launches)
+    rows: Any = result.rows if isinstance(result, SavedReport) else grouped(relabelled, *columns).to_dict("records")
     groups: _Groups = {}
     for row in rows:
         groups.setdefault(tuple(row[column] for column in columns), []).append(row)

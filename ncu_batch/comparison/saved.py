@@ -20,32 +20,20 @@ _DETAILS = ("command", "scope", "deterministic", "environment", "engine", "drift
 
 @dataclass(frozen=True, eq=False)
 class SavedReport(Result):
-    """A result that has totals, and perhaps the rows of one view, but no launches."""
+    """A result with no table of launches. It holds the figures that others compute, and perhaps one view's rows."""
 
-    saved_totals: dict[str, Total] = field(default_factory=dict)
-    saved_launches: int = 0
-    time: Total | None = None
+    totals: dict[str, Total] = field(default_factory=dict)
+    launches: int = 0
+    kernel_time: Number | None = None
     analytic: Number | None = None
     efficiency: dict[str, Number | None] = field(default_factory=dict)
     rows: list[dict[str, Any]] = field(default_factory=list)
 
-    @property
-    def totals(self) -> dict[str, Total]:
-        return self.saved_totals
-
-    @property
-    def kernel_time(self) -> Number | None:
-        return self.time.value if self.time else None
-
-    @property
-    def launches(self) -> int:
-        return self.saved_launches
-
     def with_time(self) -> "SavedReport":
-        if not self.time or "time" in self.totals:
+        if self.kernel_time is None or "time" in self.totals:
             return self
-        totals = self.totals | {"time": self.time}
-        return replace(self, saved_totals=totals, formulas=_formulas(totals))
+        totals = self.totals | {"time": Total(self.kernel_time, "ns", True, self.launches, 0, 0)}
+        return replace(self, totals=totals, formulas=_formulas(totals))
 
 
 class _Efficiency(msgspec.Struct):
@@ -56,7 +44,7 @@ class _Efficiency(msgspec.Struct):
 
 
 class _Run(msgspec.Struct):
-    """The keys that are read of a run's report, or of one of a sweep's `runs`."""
+    """The keys that are read of a run's report, or of one of a sweep's `runs`, apart from `_DETAILS`."""
 
     launches: int | None
     totals: dict[str, Total]
@@ -69,19 +57,11 @@ class _Run(msgspec.Struct):
     analytic_flops: int | float | None = None
     efficiency: _Efficiency | None = None
     rows: list[dict[str, str | int | float | bool | None]] = []
-    command: tuple[str, ...] | None = None
-    scope: str | None = None
-    deterministic: bool | None = None
-    environment: dict[str, Any] | None = None
-    engine: str | None = None
-    drift: str | None = None
-    steps: int | None = None
-    rounded: tuple[str, ...] | None = None
 
 
 class _Model(msgspec.Struct):
     name: str
-    runs: list[_Run]
+    runs: list[dict[str, Any]]
 
 
 def read_saved(path: Path) -> dict[str, list[NamedRun]] | None:
@@ -97,37 +77,38 @@ def read_saved(path: Path) -> dict[str, list[NamedRun]] | None:
         if data["format"] != 1 or not ("totals" in data or "models" in data):
             raise ValueError("it is not what this version's `report --json` prints")
         if "totals" in data:
-            return {"": [_named_run(str(path), msgspec.convert(data, _Run))]}
+            return {"": [_named_run(path, data)]}
         models = msgspec.convert(data["models"], list[_Model])
-        return {
-            each.name: [_named_run(f"{path} ({run.path})", run) for run in each.runs] for each in models if each.runs
-        }
+        return {each.name: [_named_run(path, run, in_sweep=True) for run in each.runs] for each in models if each.runs}
     except (ValueError, msgspec.ValidationError) as error:
         fix = "Save it again, with nothing else in the file: ncu-batch report DIR --json > baseline.json"
         raise BadInput(f"{path} cannot serve as a saved report: {error}. {fix}") from None
 
 
-def _named_run(label: str, run: _Run) -> NamedRun:
+def _named_run(path: Path, data: dict[str, Any], in_sweep: bool = False) -> NamedRun:
+    run = msgspec.convert(data, _Run)
+    details = msgspec.convert({key: data.get(key) for key in _DETAILS}, Details)
+    label = f"{path} ({run.path})" if in_sweep else str(path)
     complete = all(total.complete for total in run.totals.values())
     state = run.state or ("failed" if run.failure else "complete" if complete else "incomplete")
     if run.launches is None:
         return NamedRun(label, None, state, run.reason or "")
     for key in ("software", "program"):
-        msgspec.convert((run.environment or {}).get(key, {}), dict[str, str])
-    details = msgspec.convert({key: getattr(run, key) for key in _DETAILS}, Details)
+        msgspec.convert((details.environment or {}).get(key, {}), dict[str, str])
     # A total that is incomplete though no launch is missing lacks an unknown number of them.
     cut_off = any(not (each.complete or each.missing or each.not_collected) for each in run.totals.values())
-    time = None if not run.kernel_seconds else Total(round(run.kernel_seconds * 1e9), "ns", True, run.launches, 0, 0)
     result = SavedReport(
         label,
-        LaunchTable(pd.DataFrame(columns=["kernel", "name"]), {}, cut_off=cut_off or not (complete or time)),
+        LaunchTable(
+            pd.DataFrame(columns=["kernel", "name"]), {}, cut_off=cut_off or not (complete or run.kernel_seconds)
+        ),
         _formulas(run.totals),
         run.warnings,
         details=details,
         failure=run.failure or (run.reason or "It failed." if state == "failed" else None),
-        saved_totals=run.totals,
-        saved_launches=run.launches,
-        time=time,
+        totals=run.totals,
+        launches=run.launches,
+        kernel_time=round(run.kernel_seconds * 1e9) if run.kernel_seconds else None,
         analytic=run.analytic_flops,
         efficiency=msgspec.structs.asdict(run.efficiency or _Efficiency()),
         rows=_whole_rows(run),

@@ -73,18 +73,13 @@ def agreement(runs: Sequence[NamedRun], metric: str, tolerance: float = TOLERANC
     # A lower bound above a complete total proves a difference; it never proves agreement.
     totals = [run.total(metric) for run in runs if run.trusted]
     bounds = [total.value for total in totals if total and total.value is not None]
+    low, high = min(whole, default=0), max(whole, default=0)
     verdict: Verdict
-    if whole and max(whole + bounds) - min(whole) > (0 if exact else tolerance * abs(min(whole))):
+    if whole and max([high, *bounds]) - low > (0 if exact else tolerance * abs(low)):
         verdict = "different"
     elif len(whole) < max(len(runs), 2):
         verdict = "incomplete"
     else:
-        verdict = "identical" if min(whole) == max(whole) and not rounded else "within_tolerance"
-    return Agreement(verdict, results[0].totals[metric].unit, exact, _spread(whole))
-
-
-def _spread(values: list[Number]) -> float | None:
-    if len(values) < 2:
-        return None
-    low, high = min(values), max(values)
-    return 0.0 if low == high else (high - low) / abs(low) if low else None
+        verdict = "identical" if low == high and not rounded else "within_tolerance"
+    spread = (high - low) / abs(low) if low else None if high else 0.0
+    return Agreement(verdict, results[0].totals[metric].unit, exact, spread if len(whole) > 1 else None)

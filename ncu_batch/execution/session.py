@@ -13,8 +13,7 @@ from functools import cache
 from ncu_batch.execution.console import Console
 from ncu_batch.metrics.chips import Chip
 from ncu_batch.model.run import Job
-from ncu_batch.process.gpu import Gpu
-from ncu_batch.process.queue import lock_gpus
+from ncu_batch.process.gpu import Gpu, lock_gpus
 from ncu_batch.process.signals import interruptions
 from ncu_batch.store.folder import RunFolder
 

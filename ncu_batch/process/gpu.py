@@ -1,12 +1,13 @@
-"""The GPU, as nvidia-smi reports it. Nothing here changes a setting."""
+"""Finds and watches GPUs through nvidia-smi, and locks them for a run. Nothing here changes a setting."""
 
 import csv
+import fcntl
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -31,6 +32,7 @@ PERMISSION_FIX = (
     "Run as root (in a container, with --cap-add=SYS_ADMIN), or have an administrator put "
     "`options nvidia NVreg_RestrictProfilingToAdminUsers=0` in /etc/modprobe.d/nvidia-profiling.conf and reboot."
 )
+_LOCK_FOLDER = "/tmp"  # not TMPDIR, which differs between users and jobs that share a GPU
 
 
 class NoGpu(Error):
@@ -160,3 +162,29 @@ def counters_surely_open() -> bool:
     except OSError:
         return False
     return outermost and effective is not None and int(effective[1], 16) & _PROFILING_CAPABILITIES != 0
+
+
+@contextmanager
+def lock_gpus(gpus: list[Gpu], while_waiting: Callable[[], None]) -> Iterator[list[int]]:
+    """Wait for these GPUs, lock them, and yield the locks' descriptors. `while_waiting` may raise to give up."""
+    # One run at a time: another run's kernels would spoil timings, and a range's counts.
+    with ExitStack() as stack:
+        locks = []
+        for uuid in sorted(gpu.uuid for gpu in gpus):  # one order for all, or two runs could deadlock
+            locks.append(_open_lock(os.path.join(_LOCK_FOLDER, f"ncu-batch-{uuid}.lock")))
+            stack.callback(os.close, locks[-1])
+            tenacity.Retrying(
+                retry=tenacity.retry_if_exception_type(BlockingIOError),
+                wait=tenacity.wait_exponential(0.05, max=1),
+                before_sleep=lambda _: while_waiting(),
+            )(fcntl.flock, locks[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield locks
+
+
+def _open_lock(path: str) -> int:
+    # Linux refuses O_CREAT on another user's file in /tmp, even for reading.
+    with suppress(FileExistsError):
+        lock = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+        os.fchmod(lock, 0o644)
+        return lock
+    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)

@@ -1,21 +1,25 @@
 """Starts, waits for and stops a command's process tree, through a guardian process."""
 
+import fcntl
 import marshal
 import os
 import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import IO
 
 from ncu_batch.process.process_list import kill_processes, read_processes
-from ncu_batch.process.scratch import make_scratch
 
 # Isolated, so that the measured program's PYTHONPATH and folder cannot shadow what the guardian imports.
 _GUARDIAN = "import sys; sys.path[:] = sys.argv[2:]; from ncu_batch.process.guardian import main; main(sys.argv[1])"
+_PREFIX = "ncu-batch-"
 
 
 class Tree:
@@ -75,3 +79,21 @@ class Tree:
                 self.stop()
                 stack.callback(self._guardian.kill)  # all that it has left to do is the next line
             shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def make_scratch() -> tuple[Path, IO[bytes]]:
+    """Return a new private folder, and an open file that marks it as in use."""
+    # First remove those that nobody uses any more: a trace holds the environment, so it must not stay after a kill.
+    marker = f"in-use-on-{socket.gethostname()}"  # a shared folder's locks may not be seen from another host
+    for old in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if old.lstat().st_uid == os.geteuid():
+                with (old / marker).open("r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(old)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+    lock = (folder / "lock").open("wb")
+    with suppress(OSError):  # on a file system without locks, it gets no marker and is left alone
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        (folder / "lock").rename(folder / marker)
+    return folder, lock

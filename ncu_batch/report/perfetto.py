@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -13,9 +14,15 @@ from ncu_batch.report.views import view
 from ncu_batch.totals.table import Result
 
 
-def check_traceable(result: Result) -> None:
+def save_trace(result: Result, path: Path) -> None:
     if not (result.table.durations > 0).any() or (result.table.counts != 1).any():
         raise BadInput("--trace needs each launch and its duration, and this result lacks them. Try --by kernel.")
+    if path.exists() and path.resolve().is_relative_to(Path(result.details.run or "").resolve()):
+        with path.open("rb") as file:
+            if b"traceEvents" not in file.read(100):
+                raise BadInput(f"{path} is part of the run, and the trace would replace it. Give it another name.")
+    with path.open("w", encoding="utf-8") as out:
+        write_trace(result, out)
 
 
 def write_trace(result: Result, out: IO[str]) -> None:

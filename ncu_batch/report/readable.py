@@ -10,9 +10,9 @@ from ncu_batch.efficiency.rates import RATES
 from ncu_batch.model.formula import DURATION
 from ncu_batch.model.words import number, scaled
 from ncu_batch.report.table import Figure
-from ncu_batch.report.views import partial_rows
+from ncu_batch.report.views import lower_bounds, with_children
 from ncu_batch.totals.breakdown import ANALYTIC, missing_column
-from ncu_batch.totals.module_tree import PEAK, inclusive_column
+from ncu_batch.totals.module_tree import PEAK
 from ncu_batch.totals.table import Result
 
 Format = Callable[[Any], str]
@@ -67,28 +67,25 @@ def human_readable(table: pd.DataFrame, result: Result, whole_names: bool = Fals
 def _figures(table: pd.DataFrame, result: Result, tree: bool) -> Iterator[tuple[str, Any]]:
     """Yields each figure's title and cells. In a tree they take in a module's children, unless titled `own`."""
 
-    def column(name: str) -> str:
-        return inclusive_column(name) if tree and inclusive_column(name) in table else name
-
     def amount(name: str, unit: str, additive: bool = True, own: bool = False) -> list[Figure]:
-        source = name if own else column(name)
+        source = name if own else with_children(table, name)
         cells = _cells(table[source], partial(scaled, unit=unit) if additive and unit in _SCALED else number, "?")
         if not additive or "launches" not in table:
             return cells
         # A partial sum must not pass for a row's value, least of all when it is 0.
-        bounds = partial_rows(table, result, name, source != name)
+        bounds = lower_bounds(table, result, source)
         return [
             Figure(f">= {cell}") if bound and cell != "?" else cell for cell, bound in zip(cells, bounds, strict=True)
         ]
 
     def rates(names: tuple[str, ...]) -> Iterator[tuple[str, list[Figure]]]:
         for name in names:
-            if name in table and table[column(name)].notna().any():
-                yield _RATES[name][0], _cells(table[column(name)], _RATES[name][1], "-")
+            if name in table and (values := table[with_children(table, name)]).notna().any():
+                yield _RATES[name][0], _cells(values, _RATES[name][1], "-")
 
     metrics = [formula for formula in result.formulas if formula.counters != (DURATION,) or DURATION not in table]
     if "launches" in table:
-        yield "launches", _cells(table[column("launches")], number, "0")
+        yield "launches", _cells(table[with_children(table, "launches")], number, "0")
     if DURATION in table:
         yield "time", amount(DURATION, "ns")
     yield from rates(RATES[:1])
@@ -105,7 +102,7 @@ def _figures(table: pd.DataFrame, result: Result, tree: bool) -> Iterator[tuple[
     # Most rows have no such figure, which is not the same as a measurement that is missing.
     for name, unit in ((ANALYTIC, "flop"), (PEAK, "byte")):
         if name in table:
-            yield name, _cells(table[column(name)], partial(scaled, unit=unit), "-")
+            yield name, _cells(table[with_children(table, name)], partial(scaled, unit=unit), "-")
 
 
 def _cells(values: "pd.Series[Any]", form: Format, unknown: str) -> list[Figure]:

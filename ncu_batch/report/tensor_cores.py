@@ -10,8 +10,6 @@ from ncu_batch.model.words import counted
 from ncu_batch.totals.breakdown import ANALYTIC, analytic_total
 from ncu_batch.totals.table import Result, exact_sum, weights
 
-__all__ = ["TENSOR_FLOPS", "findings"]
-
 _NEAR_ZERO = 0.1  # of the analytic count, and of the time in kernels
 _REASONS = {
     MATRIX_VECTOR: "matrix-vector products, as at batch 1 or in decoding, for which cuBLAS prefers the CUDA cores",

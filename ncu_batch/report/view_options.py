@@ -8,7 +8,7 @@ from ncu_batch.model.errors import BadInput
 # A view's name: the columns of the launches that it groups by. To add a view, add a line here.
 VIEWS = {
     "kernel": ("kernel",),
-    "launch": (),
+    "launch": ("launch",),  # not a column: each launch is a row
     "module": ("module",),
     "class": ("class",),
     "op": ("op",),
@@ -39,6 +39,11 @@ class Slicing:
 
 
 WHOLE = Slicing()
+
+
+def columns_of(by: str) -> list[str]:
+    """Returns the columns that a view, or several such as `phase,class`, groups by."""
+    return list(dict.fromkeys(column for name in by.split(",") for column in VIEWS.get(name, (name,))))
 
 
 def checked_views(text: str, allowed: Collection[str] = VIEWS) -> str:

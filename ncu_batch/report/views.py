@@ -6,11 +6,9 @@ import pandas as pd
 
 from ncu_batch.efficiency.rates import amounts, with_rates
 from ncu_batch.model.errors import BadInput
-from ncu_batch.model.formula import Formula
-from ncu_batch.report.view_options import IN_ORDER, VIEWS, WHOLE, Slicing
+from ncu_batch.report.view_options import IN_ORDER, WHOLE, Slicing, columns_of
 from ncu_batch.totals.breakdown import by_launch, grouped, missing_column, with_closing_rows
-from ncu_batch.totals.folding import cut_at, folded
-from ncu_batch.totals.module_tree import INCLUSIVE, inclusive_column, module_tree
+from ncu_batch.totals.module_tree import INCLUSIVE, cut_at, folded, inclusive_column, module_tree
 from ncu_batch.totals.table import Result
 
 
@@ -20,9 +18,9 @@ def view(result: Result, by: str, slicing: Slicing = WHOLE, by_size: bool = Fals
     They come in order of first launch. Kernels come largest first, as do most views with `by_size` or `top`.
     `attrs["left_out"]` is the number of rows that `top` cut.
     """
-    columns = list(dict.fromkeys(column for name in by.split(",") for column in VIEWS.get(name, (name,))))
+    columns = columns_of(by)
     if slicing.depth or slicing.fold:
-        if columns and "module" not in columns:
+        if by != "launch" and "module" not in columns:
             raise BadInput("--depth and --fold apply to modules. Add --by module.")
         result = folded(result) if slicing.fold else result
         result = cut_at(result, slicing.depth) if slicing.depth else result
@@ -37,25 +35,24 @@ def view(result: Result, by: str, slicing: Slicing = WHOLE, by_size: bool = Fals
     return shown
 
 
-def lower_bounds(table: pd.DataFrame, result: Result, formula: Formula, inclusive: bool = False) -> list[bool]:
-    """Returns which rows of a view are lower bounds. With `inclusive`, a module is one if a child is."""
-    return partial_rows(table, result, formula.name, inclusive) if formula.additive else [False] * len(table)
+def with_children(table: pd.DataFrame, name: str) -> str:
+    """Returns the column that has a figure with a module's children, which outside a tree is the figure's own."""
+    return inclusive_column(name) if inclusive_column(name) in table else name
 
 
-def partial_rows(table: pd.DataFrame, result: Result, column: str, inclusive: bool) -> list[bool]:
-    counts = table.get(missing_column(column), [0] * len(table))
+def lower_bounds(table: pd.DataFrame, result: Result, column: str) -> list[bool]:
+    """Returns which cells of a column of sums are lower bounds. In an inclusive one, a module's is if a child's is."""
+    counts = table.get(missing_column(column.removesuffix(INCLUSIVE)), [0] * len(table))
     flags = [bool(count or result.table.lacks_rows) for count in counts]
-    above: list[int] = []
-    for row, depth in enumerate(table["depth"].tolist() if inclusive else ()):
-        above[depth:] = [row]
-        for parent in above if flags[row] else ():
+    for lineage in _lineages(table) if column.endswith(INCLUSIVE) else ():
+        for parent in lineage if flags[lineage[-1]] else ():
             flags[parent] = True
     return flags
 
 
 def _rows(result: Result, columns: list[str], tree: bool) -> pd.DataFrame:
     summed = amounts(result)
-    if not columns:
+    if columns == ["launch"]:
         table = by_launch(result).drop(columns=["code", "thread"], errors="ignore").assign(**summed)
         table = with_closing_rows(table, result, "name")
     else:
@@ -83,30 +80,21 @@ def _sorted(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """Sorts amounts with the largest first, and labels and positions in rising order. A tree sorts its siblings."""
     if not names or table.empty:
         return table
-    keys = table[[inclusive_column(name) if inclusive_column(name) in table else name for name in names]]
+    keys = table[[with_children(table, name) for name in names]]
     numbers = keys.astype(object).apply(pd.to_numeric, errors="coerce")
     is_text = numbers.isna().all(axis=None)
     rising = bool(is_text) or names[0] in ("index", "start", "step")
     ranked: pd.DataFrame = keys.astype(str) if is_text else numbers
     order = ranked.sort_values(list(map(str, keys)), ascending=rising, kind="stable").index
     if "depth" in table:
-        order = pd.Index(_tree_order(table["depth"].tolist(), order.tolist()))
+        rank = order.argsort()  # sorting by its ancestors' ranks, then its own, keeps each row under its parent
+        order = pd.Series([rank[lineage].tolist() for lineage in _lineages(table)]).sort_values().index
     return table.loc[order].reset_index(drop=True)
 
 
-def _tree_order(depths: list[int], ranked: list[int]) -> Iterator[int]:
-    """Yields the rows of a tree, each parent before its children, and siblings in their order in `ranked`."""
-    parents, above = [], [-1]
-    for row, depth in enumerate(depths):
-        parents.append(above[depth])
-        above[depth + 1 :] = [row]
-    children: dict[int, list[int]] = {}
-    for row in ranked:
-        children.setdefault(parents[row], []).append(row)
-
-    def below(parent: int) -> Iterator[int]:
-        for row in children.get(parent, ()):
-            yield row
-            yield from below(row)
-
-    yield from below(-1)
+def _lineages(table: pd.DataFrame) -> Iterator[list[int]]:
+    """Yields for each row of a tree the rows that lead to it: its root first, itself last."""
+    lineage: list[int] = []
+    for row, depth in enumerate(table["depth"].tolist()):
+        lineage = [*lineage[:depth], row]
+        yield lineage

@@ -1,7 +1,7 @@
 """The table of launches with their values, and its totals. Runs and imported files both become a `Result`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -179,6 +179,10 @@ class Result:
 
     def formula(self, name: str) -> Formula | None:
         return next((formula for formula in self.formulas if formula.name == name), None)
+
+    def with_launches(self, launches: pd.DataFrame) -> "Result":
+        """Returns this result with other labels for the same launches."""
+        return replace(self, table=replace(self.table, launches=launches))
 
     @cached_property
     def kernel_time(self) -> Number | None:

@@ -6,35 +6,30 @@ from typing import Any
 
 import pandas as pd
 
-from ncu_batch.comparison import Comparison, Difference, NamedRun
+from ncu_batch.comparison import Comparison, NamedRun, outcome_of, verdict_of
 from ncu_batch.comparison.figures import Change
-from ncu_batch.comparison.gates import Gate, worst_outcome
+from ncu_batch.comparison.gates import Gate
 from ncu_batch.comparison.pairing import Cause
 from ncu_batch.comparison.rows import Row
-from ncu_batch.comparison.verdicts import amount, worst
-from ncu_batch.report.comparison.tables import columns_of
+from ncu_batch.comparison.verdicts import amount
 from ncu_batch.report.comparison.wording import remarks
 from ncu_batch.report.data import FORMAT, total_json
+from ncu_batch.report.view_options import columns_of
 
 
 def comparison_json(comparisons: Sequence[Comparison], tolerance: float, by: str | None = None) -> dict[str, Any]:
-    gates = [gate for each in comparisons for gate in each.gates]
     return {
         "format": FORMAT,
-        "verdict": worst(each.verdict for each in comparisons),
+        "verdict": verdict_of(comparisons),
         "tolerance": tolerance,
-        "gate": worst_outcome(gates) if gates else None,
+        "gate": outcome_of(comparisons),
         "comparisons": [
             {
                 "name": each.name,
                 "verdict": each.verdict,
                 "runs": [run_json(run) for run in each.runs],
                 "metrics": {name: asdict(agreement) for name, agreement in each.metrics.items()},
-                "differences": [
-                    {"runs": [each.baseline, place], **_difference_json(found)}
-                    | ({"by": by, "rows": list(map(_row_json, each.rows(place, columns_of(by))))} if by else {})
-                    for place, found in each.differences.items()
-                ],
+                "differences": [_difference_json(each, place, by) for place in each.differences],
                 "figures": {
                     name: [_change_json(change) for change in each.changes(name)] for name in each.figure_names
                 },
@@ -58,13 +53,15 @@ def run_json(run: NamedRun) -> dict[str, Any]:
     }
 
 
-def _difference_json(found: Difference) -> dict[str, Any]:
+def _difference_json(comparison: Comparison, place: int, by: str | None) -> dict[str, Any]:
     def with_names(fields: list[tuple[str, Any]]) -> dict[str, Any]:
         return {key: value.name.lower() if isinstance(value, Cause) else value for key, value in fields}
 
-    plain = asdict(found, dict_factory=with_names)
-    changes = [{"what": what, "values": values} for what, values in found.changes.items()]
-    return {"changes": changes, "parting": plain["divergence"], "metrics": plain["splits"]}
+    found = asdict(comparison.differences[place], dict_factory=with_names)
+    changes = [{"what": what, "values": values} for what, values in found["changes"].items()]
+    explained = {"changes": changes, "parting": found["divergence"], "metrics": found["splits"]}
+    rows = {"by": by, "rows": list(map(_row_json, comparison.rows(place, columns_of(by))))} if by else {}
+    return {"runs": [comparison.baseline, place], **explained, **rows}
 
 
 def _change_json(change: Change) -> dict[str, Any]:

@@ -7,13 +7,13 @@ import pandas as pd
 
 from ncu_batch.comparison import Comparison
 from ncu_batch.model.words import printable, shorten
-from ncu_batch.report.comparison import slower, tables, text, wording
+from ncu_batch.report.comparison import slower, text, wording
 from ncu_batch.report.comparison.wording import letter
 from ncu_batch.report.table import markdown
 
 
 def comparison_markdown(
-    comparisons: Sequence[Comparison], tolerance: float, by: str | None = None, top: int = tables.TOP
+    comparisons: Sequence[Comparison], tolerance: float, by: str | None = None, top: int = text.TOP
 ) -> str:
     """Returns the whole comment. Among several models, one with nothing to explain gets only a row."""
     # A slowdown belongs in the heading, since the verdict may well be "identical".
@@ -22,7 +22,7 @@ def comparison_markdown(
     if len(comparisons) == 1:
         parts += _sections(comparisons[0], tolerance, by, top)
     else:
-        parts.append(_table(tables.overview(comparisons)))
+        parts.append(_table(text.overview(comparisons)))
         for each in comparisons:
             if by or slower.needs_explaining(each):
                 parts += [[f"#### {_code(each.name)}"], *_sections(each, tolerance, by, top)]
@@ -31,12 +31,12 @@ def comparison_markdown(
 
 def _sections(comparison: Comparison, tolerance: float, by: str | None, top: int) -> Iterator[list[str]]:
     yield [f"- **{letter(place)}**: {_code(run.label)}" for place, run in enumerate(comparison.runs)]
-    yield _table(tables.figures(comparison))
+    yield _table(text.figures(comparison))
     for _, sentence, change in slower.highlights(comparison):
         yield [re.sub(r"^--fail-if \S+(?=:)", lambda match: _code(match[0]), sentence)]
-        yield from map(_table, tables.largest(comparison, change) if change else ())
+        yield from map(_table, text.largest(comparison, change) if change else ())
     for place in comparison.differences if by else ():
-        heading, table = tables.by_view(comparison, place, str(by), top)
+        heading, table = text.by_view(comparison, place, str(by), top)
         yield from ([heading], _table(table))
     yield [f"> **Warning:** {_code(remark)}  " for remark in wording.remarks(comparison)]
     lines = [printable(line) for section in text.explanation(comparison, tolerance) for line in (*section, "")]

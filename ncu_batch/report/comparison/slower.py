@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
-from ncu_batch.comparison import Comparison
-from ncu_batch.comparison.figures import TIME, UTILISATION, Change, Figure
-from ncu_batch.comparison.gates import Gate, worst_outcome
+from ncu_batch.comparison import Comparison, outcome_of, verdict_of
+from ncu_batch.comparison.figures import TIME, UTILISATION, Change
+from ncu_batch.comparison.gates import Gate
 from ncu_batch.comparison.rows import has_rows
 from ncu_batch.comparison.saved import SavedReport
-from ncu_batch.comparison.verdicts import worst
 from ncu_batch.model.words import number, scaled
 from ncu_batch.report.comparison.wording import letter, percent, remarks, tally, verdict_words
 from ncu_batch.totals.table import Number
@@ -33,15 +32,7 @@ def relative(before: Number | Fraction | None, after: Number | Fraction | None) 
     return readable(float(after - before) / abs(float(before)), "fraction", signed=True) if before else "new"
 
 
-def figure(found: Figure | None) -> str:
-    if not found or found.value is None:
-        return "?"
-    return ("" if found.complete else ">= ") + readable(found.value, found.unit)
-
-
 def change_amount(change: Change) -> str:
-    if not (change.before.complete and change.after.complete):
-        return "?"
     return relative(*change.values) + (" a step" if change.per_step else "")
 
 
@@ -62,9 +53,8 @@ def _change(comparison: Comparison, change: Change) -> str:
         f"{'' if each.complete else 'at least '}{readable(value, each.unit)} in {letter(place)}"
         for each, value, place in zip((change.before, change.after), change.values, change.runs, strict=True)
     )
-    amount = relative(*change.values) + (" a step" if change.per_step else "")
     medians = ", the medians of the repeats" if len(comparison.sides) < len(comparison.runs) else ""
-    return f"{amount} (from {' to '.join(values)}{medians})"
+    return f"{change_amount(change)} (from {' to '.join(values)}{medians})"
 
 
 def _gate_reason(comparison: Comparison, gate: Gate) -> str:
@@ -92,15 +82,14 @@ def _gate_reason(comparison: Comparison, gate: Gate) -> str:
 def conclusion(comparisons: Sequence[Comparison]) -> list[str]:
     """Returns the last lines: the verdict, and the outcome of the gates if there are any."""
     counts = f" ({', '.join(tally(comparisons))})" if len(comparisons) > 1 else ""
-    lines = [f"Verdict: {verdict_words(worst(each.verdict for each in comparisons))}{counts}"]
-    if gates := [gate for each in comparisons for gate in each.gates]:
-        outcome = worst_outcome(gates)
+    lines = [f"Verdict: {verdict_words(verdict_of(comparisons))}{counts}"]
+    if outcome := outcome_of(comparisons):
         lines.append(f"Gate: {'unknown, so not passed' if outcome == 'unknown' else outcome}")
     return lines
 
 
 def needs_explaining(comparison: Comparison) -> bool:
-    if comparison.large_changes or (comparison.gates and comparison.outcome != "passed"):
+    if comparison.large_changes or comparison.outcome in ("unknown", "failed"):
         return True
     changed = any(found.divergence or found.changes for found in comparison.differences.values())
     return changed or comparison.verdict in ("different", "incomplete") or any(remarks(comparison))

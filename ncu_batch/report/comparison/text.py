@@ -1,29 +1,32 @@
-"""What `compare` prints."""
+"""What `compare` prints, and the tables that the Markdown shares with it."""
 
 from collections.abc import Iterator, Sequence
 
+import pandas as pd
+
 from ncu_batch.comparison import Comparison
+from ncu_batch.comparison.figures import Change
+from ncu_batch.comparison.rows import Row
 from ncu_batch.model.words import counted, printable
-from ncu_batch.report.comparison import slower, tables, wording
+from ncu_batch.report.comparison import slower, wording
+from ncu_batch.report.comparison.slower import readable, relative
 from ncu_batch.report.comparison.wording import letter, verdict_words
-from ncu_batch.report.table import aligned, fitted
+from ncu_batch.report.table import Figure, aligned, fitted
 from ncu_batch.report.text import WIDTH
+from ncu_batch.report.view_options import columns_of
 
 _EXAMPLES = 3
+TOP = 10
 
 
 def comparison_text(
-    comparisons: Sequence[Comparison],
-    tolerance: float,
-    by: str | None = None,
-    top: int = tables.TOP,
-    width: int = WIDTH,
+    comparisons: Sequence[Comparison], tolerance: float, by: str | None = None, top: int = TOP, width: int = WIDTH
 ) -> str:
     """Returns the whole text. Among several models, one with nothing to explain gets only a row."""
     if len(comparisons) == 1:
         sections = list(_sections(comparisons[0], tolerance, by, top, width))
     else:
-        sections = [aligned(tables.overview(comparisons))]
+        sections = [aligned(overview(comparisons))]
         for each in comparisons:
             if by or slower.needs_explaining(each):
                 sections += [[f"== {each.name}"], *_sections(each, tolerance, by, top, width)]
@@ -34,10 +37,10 @@ def comparison_text(
 def _sections(comparison: Comparison, tolerance: float, by: str | None, top: int, width: int) -> Iterator[list[str]]:
     yield from explanation(comparison, tolerance)
     for place in comparison.differences if by else ():
-        heading, table = tables.by_view(comparison, place, str(by), top)
+        heading, table = by_view(comparison, place, str(by), top)
         yield [heading, *(fitted(table, width)[0] if len(table) else ())]
     for _, sentence, change in slower.highlights(comparison):
-        causes = tables.largest(comparison, change) if change else ()
+        causes = largest(comparison, change) if change else ()
         yield [sentence, *(f"  {line}" for table in causes for line in fitted(table, width - 2)[0])]
     yield [f"Warning: {remark}" for remark in wording.remarks(comparison)]
 
@@ -74,3 +77,63 @@ def _difference(comparison: Comparison, place: int) -> Iterator[str]:
         for cause in causes:
             yield f"  {cause['amount']:>{width}}  {cause['label']} ({cause['launches']})"
             yield from (f"  {'':>{width}}    {amount}  {text}" for amount, text in cause["examples"][:_EXAMPLES])
+
+
+def overview(comparisons: Sequence[Comparison]) -> pd.DataFrame:
+    """Returns a row for each model."""
+    rows = []
+    for each in comparisons:
+        row: dict[str, object] = {"model": each.name, "runs": len(each.runs)}
+        for name, found in each.metrics.items():
+            row[name] = verdict_words(found.verdict) + (f", {wording.percent(found.spread)}" if found.spread else "")
+        rows.append(row | ({"gate": each.outcome} if each.outcome else {}))
+    return pd.DataFrame(rows, dtype=object)
+
+
+def figures(comparison: Comparison) -> pd.DataFrame:
+    """Returns a row for each figure, with its value in each run and its change."""
+    rows = []
+    for name in comparison.figure_names:
+        row = {"figure": name}
+        for place in range(len(comparison.runs)):
+            found = comparison.figure(place, name)
+            bound = "" if found.complete or found.value is None else ">= "
+            row[letter(place)] = Figure(bound + readable(found.value, found.unit))
+        changes = (slower.change_amount(each) if each.complete else "?" for each in comparison.changes(name))
+        verdict = verdict_words(comparison.metrics[name].verdict) if name in comparison.metrics else ""
+        rows.append(row | {"change": Figure(", ".join(changes)), "verdict": verdict})
+    return pd.DataFrame(rows, dtype=object)
+
+
+def largest(comparison: Comparison, change: Change) -> list[pd.DataFrame]:
+    """Returns the modules, or the kernels, that account for most of a change."""
+    found = comparison.largest_changes(change)
+    return [_table(rows, {change.name: change.before.unit}, change.runs) for rows in found]
+
+
+def by_view(comparison: Comparison, place: int, by: str, top: int) -> tuple[str, pd.DataFrame]:
+    """Returns a heading, and the rows of a view that changed most between the baseline and one run."""
+    units, runs = comparison.row_figures, (comparison.baseline, place)
+    every = comparison.rows(place, columns_of(by))
+    rows = [row for row in every if any(row.difference(name) for name in units)]
+    unknown = [row for row in every if row.difference(next(iter(units))) is None]
+    heading = f"By {by}, {letter(place)} against {letter(runs[0])}: {counted(len(rows), 'row')} changed"
+    heading += f"; the {top} largest changes of {next(iter(units))}" if len(rows) > top else ""
+    heading += f"; {next(iter(units))} is unknown in {counted(len(unknown), 'row')}" if unknown else ""
+    heading += " (a step)" if Change("", runs, *(comparison.figure(at, "launches") for at in runs)).per_step else ""
+    return heading, _table(rows[:top], units, runs)
+
+
+def _table(rows: Sequence[Row], units: dict[str, str], runs: tuple[int, int]) -> pd.DataFrame:
+    """The first figure gets its values and its change. Two more get their change, if there is one."""
+    first, *others = units
+    table: dict[str, list[object]] = {
+        name: [row.labels[name] for row in rows] for row in rows[:1] for name in row.labels
+    }
+    for side, place in enumerate(runs):
+        table[f"{first} {letter(place)}"] = [Figure(readable(row.values[first][side], units[first])) for row in rows]
+    table["change"] = [Figure(readable(row.difference(first), units[first], signed=True)) for row in rows]
+    table["%"] = [Figure(relative(*row.values[first])) for row in rows]
+    for name in [name for name in others if any(row.difference(name) for row in rows)][:2]:
+        table[f"{name} change"] = [Figure(readable(row.difference(name), units[name], signed=True)) for row in rows]
+    return pd.DataFrame(table, dtype=object)

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from ncu_batch.comparison import Comparison, NamedRun
+from ncu_batch.comparison import Comparison, NamedRun, outcome_of, verdict_of
 from ncu_batch.comparison.figures import Change
-from ncu_batch.comparison.gates import worst_outcome
 from ncu_batch.comparison.rows import has_rows
 from ncu_batch.comparison.setup import setup_of
-from ncu_batch.comparison.verdicts import Agreement, amount, worst
+from ncu_batch.comparison.verdicts import Agreement, amount
 from ncu_batch.efficiency.work import TENSOR_FLOPS
 from ncu_batch.model.words import counted, printable, shorten
 from ncu_batch.report.comparison import slower, wording
@@ -99,8 +98,7 @@ def _view(title: str, comparison: Comparison, tolerance: float) -> Block:
 
 
 def _state(comparisons: Sequence[Comparison]) -> str:
-    gates = [gate for each in comparisons for gate in each.gates]
-    return f"gate {worst_outcome(gates)}" if gates else verdict_words(worst(each.verdict for each in comparisons))
+    return f"gate {outcome}" if (outcome := outcome_of(comparisons)) else verdict_words(verdict_of(comparisons))
 
 
 def _run_card(comparison: Comparison, place: int) -> Block:
@@ -113,11 +111,8 @@ def _run_card(comparison: Comparison, place: int) -> Block:
 
 def _highlights(comparison: Comparison, model: str = "") -> Iterator[Block]:
     for state, sentence, change in slower.highlights(comparison):
-        yield notice(
-            blocks.tone(state),
-            f"{model}: {sentence}" if model else sentence,
-            code=list(_largest(comparison, change)) if change else (),
-        )
+        lines = list(_largest(comparison, change)) if change else ()
+        yield notice(blocks.tone(state), f"{model}: {sentence}" if model else sentence, code=lines)
 
 
 def _largest(comparison: Comparison, change: Change) -> Iterator[str]:

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from ncu_batch.comparison.setup import setup_of
+from ncu_batch.efficiency import findings, utilisation
 from ncu_batch.efficiency.work import TENSOR_FLOPS
 from ncu_batch.model.words import counted, number, scaled, shorten
 from ncu_batch.report import tensor_cores
 from ncu_batch.report.comparison.wording import percent
 from ncu_batch.report.html import blocks, tables
-from ncu_batch.report.html.blocks import Block, notice, notices, section
+from ncu_batch.report.html.blocks import Block, cards, notice, notices, section
 from ncu_batch.report.html.document import document
 from ncu_batch.report.html.roofline import kernel_roofline
-from ncu_batch.report.html.utilisation import findings_section, utilisation_section
 from ncu_batch.report.text import notes
 from ncu_batch.totals.breakdown import ANALYTIC, analytic_total
 from ncu_batch.totals.table import Result, Total
@@ -44,9 +44,9 @@ def run_view(
     tree, modules = tables.module_tables(result, address)
     sections = [
         blocks.warnings(missing(result), complete=state == "complete"),
-        utilisation_section(result),
-        findings_section(result),
-        section("Totals", blocks.cards(list(_cards(result))), notices([notice("plain", "", text)] if text else [])),
+        _utilisation(result),
+        _findings(result),
+        section("Totals", cards(list(_cards(result))), notices([notice("plain", "", text)] if text else [])),
         *extra,
         section("FLOPs by type", blocks.stacks(by_type, "flop")),
         section("Kernels", tables.breakdown(result, "kernel")),
@@ -105,3 +105,39 @@ def _card(name: str, total: Total) -> Block:
         return card | {"value": "unknown", "lines": []}
     lines = [f"{'' if total.complete else 'at least '}{number(total.value)} {total.unit}"]
     return card | {"value": scaled(total.value, total.unit), "bound": not total.complete, "lines": lines}
+
+
+def _utilisation(result: Result) -> Block | None:
+    used = utilisation(result)
+    items = []
+    if used.step_seconds:
+        rates = {"tokens": used.tokens_per_second, "samples": used.samples_per_second}
+        lines = [f"{rate:,.{0 if rate >= 100 else 2}f} {noun}/s" for noun, rate in rates.items() if rate]
+        items.append({"label": "step time", "value": scaled(used.step_seconds * 1e9, "ns"), "lines": lines})
+    shares = (
+        ("GPU idle", used.idle, "of wall time, with no kernel or copy"),
+        ("HFU", used.hfu, "counted FLOPs against the peak, over wall time"),
+        ("MFU", used.mfu, "analytic FLOPs against the peak, over wall time"),
+        ("of peak in kernels", used.kernel_peak_share if used.peaks else None, "counted FLOPs, over kernel time"),
+    )
+    items += [
+        {"label": name, "value": f"{share:.1%}", "lines": [text]} for name, share, text in shares if share is not None
+    ]
+    for noun, flops in (("token", used.flops_per_token), ("sample", used.flops_per_sample)):
+        if flops:
+            items.append({"label": f"a {noun}", "value": scaled(flops, "flop"), "lines": []})
+    peaks = ", ".join(f"{kind} {scaled(peak, 'flop')}/s" for kind, peak in used.peaks.items())
+    hints = [f"Peak: {peaks} ({used.peak_source})."] if peaks else []
+    if result.details.run and not result.details.timing:
+        hints.append("For step time, GPU idle, HFU and MFU, run with --steps A:B --timed-steps N.")
+    return section("Utilisation", cards(items), hint=" ".join(hints))
+
+
+def _findings(result: Result) -> Block | None:
+    each = "a step" if result.details.steps else "in all"
+    items = [
+        notice("advice", f"{place}. Save about {scaled(float(f'{found.seconds * 1e9:.2g}'), 'ns')} {each}", found.text)
+        for place, found in enumerate(findings(result), 1)
+    ]
+    caveat = "" if result.details.timing else " They hold unless the GPU waits for the host."
+    return section("What to fix first", notices(items), hint=f"The savings are estimates, and may overlap.{caveat}")

@@ -1,7 +1,6 @@
 """The tables of a run: its breakdowns, its module tree, and its launches."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -10,9 +9,8 @@ from ncu_batch.model.formula import DURATION, Formula
 from ncu_batch.model.launch import text_column
 from ncu_batch.model.words import printable
 from ncu_batch.report.html.blocks import Block, numbers, section, table, texts
-from ncu_batch.report.views import lower_bounds, partial_rows, view
+from ncu_batch.report.views import lower_bounds, view, with_children
 from ncu_batch.totals.breakdown import ANALYTIC, IN_RANGE, NO_LABEL
-from ncu_batch.totals.module_tree import inclusive_column
 from ncu_batch.totals.table import Result
 
 _KINDS = {"kernel": "kernel", "module": "path", "line": "path", "nvtx": "path"}
@@ -50,7 +48,7 @@ def module_tables(result: Result, address: int) -> tuple[Block | None, Block | N
     tree = table(
         labels("module", rows["module"]),
         texts("class", rows["class"]),
-        *_figures(result, rows, inclusive=True),
+        *_figures(result, rows),
         depths=rows["depth"].tolist(),
         links=[f"{address}/{paths[path]}" if path in paths else None for path in rows["module"]],
         rows=25,
@@ -71,7 +69,7 @@ def _kernels_by_module(result: Result) -> pd.DataFrame:
     for depth in range(1, max(map(len, parts)) + 1):
         ancestors = [".".join(each[:depth]) if len(each) >= depth else "" for each in parts]
         level = launches.assign(module=text_column([*ancestors, ""], places))
-        rows = view(replace(result, table=replace(result.table, launches=level)), "module,kernel")
+        rows = view(result.with_launches(level), "module,kernel")
         levels.append(rows[rows["module"].isin([*ancestors, NO_LABEL] if depth == 1 else ancestors)])
     return pd.concat(levels, ignore_index=True)
 
@@ -113,15 +111,15 @@ def _main_title(result: Result) -> str:
     return next((formula.name for formula in _metrics(result)), "time")
 
 
-def _figures(result: Result, rows: pd.DataFrame, inclusive: bool = False) -> Iterator[Block | None]:
+def _figures(result: Result, rows: pd.DataFrame) -> Iterator[Block | None]:
     def column(name: str) -> Any:
-        return rows[inclusive_column(name) if inclusive and inclusive_column(name) in rows else name]
+        return rows[with_children(rows, name)]
 
     for place, formula in enumerate(_metrics(result)):
-        bounds = lower_bounds(rows, result, formula, inclusive)
+        bounds = lower_bounds(rows, result, column(formula.name).name) if formula.additive else [False] * len(rows)
         yield numbers(formula.name, column(formula.name), formula.unit, bounds=bounds, bar=not place)
     if "duration" in rows:
-        bounds = partial_rows(rows, result, "duration", inclusive)
+        bounds = lower_bounds(rows, result, column("duration").name)
         yield numbers("time", column("duration"), "ns", bounds=bounds, absent="", bar=not _metrics(result))
     for name, (title, unit) in _RATES.items():
         if name in rows and column(name).notna().any():

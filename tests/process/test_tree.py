@@ -1,6 +1,6 @@
 import tempfile
 
-from ncu_batch.process.scratch import make_scratch
+from ncu_batch.process.tree import make_scratch
 
 
 def test_only_folders_that_a_killed_run_left_are_removed(tmp_path, monkeypatch):
