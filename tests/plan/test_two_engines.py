@@ -16,3 +16,9 @@ def test_every_schedule_ends_with_an_exact_or_flagged_total(batch):
             raise AssertionError(f"seed {seed}: {error}") from error
     assert min(answers[f"{engines}: complete"] for engines in ("cupti", "ncu", "cupti then ncu")) > 3
     assert answers["cupti: lower bound"] > 0
+
+
+@pytest.mark.parametrize("seed", [407, 960])
+def test_two_starts_with_no_count_in_common_are_not_added_up(seed):
+    # Each start has one type of the same launches, whose amounts differ between starts.
+    assert check(seed) != "cupti: complete"

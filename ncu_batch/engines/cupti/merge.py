@@ -13,7 +13,7 @@ import pandas as pd
 
 from ncu_batch.engines.cupti.attempt import CuptiAttempt
 from ncu_batch.engines.cupti.counts import Counts, counts_of
-from ncu_batch.metrics.counters import is_exact
+from ncu_batch.metrics.counters import is_exact, tensor_path
 from ncu_batch.model.launch import Inventory, Mask, categories, codes
 from ncu_batch.model.request import Scope
 from ncu_batch.totals.selection import selected
@@ -76,8 +76,23 @@ def _join(earlier: Merged, later: Merged) -> Merged:
             counts[counter] = refined
     if drift:
         return replace(max(later, earlier, key=lambda each: each.merit), drift=drift)
+    if not _may_share_tensor_work(earlier, later, counts):
+        return max(later, earlier, key=lambda each: each.merit)
     timed = earlier if both_whole and later.attempt.plan.patches_code else later
     return replace(later, inventory=timed.inventory, counts=counts, drift=earlier.drift)
+
+
+def _may_share_tensor_work(earlier: Merged, later: Merged, counts: dict[str, Counts]) -> bool:
+    """False if two executions would each add to one total, and no amount that both counted shows them to be alike."""
+    pairs = {c: (earlier.counts[c], later.counts[c]) for c in counts if tensor_path(c)}
+    if not any(counts[c] is before and before.total(earlier.selected) for c, (before, _) in pairs.items()):
+        return True
+    counted = [(before, own) for before, own in pairs.values() if own.total(later.selected)]
+    return not counted or any(
+        before.total(earlier.selected) == own.total(later.selected)
+        or ((own.values > 0) & (own.values == before.values)).any()
+        for before, own in counted
+    )
 
 
 def _sum_differs(earlier: Merged, later: Merged, counter: str) -> bool:
