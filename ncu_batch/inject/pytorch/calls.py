@@ -4,7 +4,7 @@ import sys
 import threading
 import weakref
 from functools import partial
-from typing import Any, Callable, Optional
+from typing import Any, Callable, Optional, Set
 
 from .labels import Labels
 from .steps import Steps
@@ -16,6 +16,7 @@ class Calls:
         self._torch, self._steps, self._labels = torch, steps, labels
         self._training_graphs: "weakref.WeakSet[Any]" = weakref.WeakSet()
         self._captured_optimizer = False
+        self._wrapped_again: Set[type] = set()
         self._reset()
         after_fork(self._reset)
 
@@ -26,7 +27,7 @@ class Calls:
         around(torch.nn.Module, name, self._module, skip=self._ignores_modules)
         for name in ("_make_grads", "_engine_run_backward"):
             around(torch.autograd, name, partial(self._enter, "backward"))
-        around(torch.optim.Optimizer, "__init__", lambda args, kwargs: lambda _: self._steps.optimizer_made(args[0]))
+        around(torch.optim.Optimizer, "__init__", self._new_optimizer)
         # Every optimizer class passes its `step` through this when it is first used.
         hook_step = torch.optim.Optimizer.profile_hook_step
         torch.optim.Optimizer.profile_hook_step = staticmethod(lambda step: wrapped(hook_step(step), self._optimizer))
@@ -68,6 +69,17 @@ class Calls:
 
     def _replay(self, args: Any, kwargs: Any) -> Leave:
         return self._update("graph", None) if args[0] in self._training_graphs else self._forward("graph", args, kwargs)
+
+    def _new_optimizer(self, args: Any, kwargs: Any) -> Leave:
+        def made(result: Any) -> None:
+            kind = type(args[0])
+            # Before 2.3, torch.compile takes one wrapper off each class's `step`, and keeps new ones away.
+            if version(self._torch) < (2, 3) and kind not in self._wrapped_again:
+                self._wrapped_again.add(kind)
+                around(kind, "step", self._optimizer)
+            self._steps.optimizer_made(args[0])
+
+        return made
 
     def _optimizer(self, args: Any, kwargs: Any) -> Leave:
         if self._capturing():

@@ -92,12 +92,16 @@ def test_an_old_torch_gets_steps_and_a_warning_but_no_labels(run):
         import _ncu_batch_inject.pytorch as ours
         torch.__version__ = "2.2.1+cu121"
         ours.install(torch, {"annotate": True, "steps": [1, 2]})
-        model = nn.Linear(4, 4).requires_grad_(False)
+        model = nn.Linear(4, 4)
+        torch.optim.SGD.step.hooked = True  # as an old torch.compile leaves it
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         for step in range(9):
-            model(torch.ones(4))
+            model(torch.ones(4)).sum().backward()
+            print(step)
+            optimizer.step()
     """
     ran = run(program, annotate=False)
-    assert ran.out == ["START", "STOP"]
+    assert ran.out == ["0", "START", "1", "STOP"]
     assert ran.nvtx["text"].str.startswith(("ncu-batch|step|", "ncu-batch: exit")).all()
     assert "labels need PyTorch 2.3 or later and the program has 2.2.1+cu121" in ran.told("note")[0]
 
