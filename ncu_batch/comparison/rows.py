@@ -56,7 +56,7 @@ def changed_rows(a: Result, b: Result, columns: Sequence[str], figures: Sequence
 def has_rows(result: Result, columns: Sequence[str]) -> bool:
     """True if the result has labels in all these columns."""
     if isinstance(result, SavedReport):
-        return bool(result.rows) and all(column in row for row in result.rows for column in columns)
+        return bool(result.rows(columns))
     return all(column in result.table.launches for column in columns)
 
 
@@ -104,15 +104,18 @@ def _matched_launches(a: Result, b: Result, columns: Sequence[str]) -> tuple[lis
         if all(map(len, launches)) and is_mangled(launches[0]) != is_mangled(launches[1]):
             launches = [table.assign(kernel=table["name"].astype(str).map(function_name)) for table in launches]
         for each, table in zip((a, b), launches, strict=True):
-            kernels = each.rows if isinstance(each, SavedReport) else table.drop_duplicates("kernel").to_dict("records")
+            kernels: Any = table.drop_duplicates("kernel").to_dict("records")
+            kernels = each.rows(columns) if isinstance(each, SavedReport) else kernels
             names |= {("kernel", row["kernel"]): str(row.get("name", row["kernel"])) for row in kernels}
     return launches, names
 
 
 def _groups(result: Result, launches: pd.DataFrame, columns: Sequence[str]) -> _Groups:
     """A saved report may be split more finely than was asked for, so a group can have several rows."""
-    relabelled = result.with_launches(launches)
-    rows: Any = result.rows if isinstance(result, SavedReport) else grouped(relabelled, *columns).to_dict("records")
+    if isinstance(result, SavedReport):
+        rows: Any = result.rows(columns)
+    else:
+        rows = grouped(result.with_launches(launches), *columns).to_dict("records")
     groups: _Groups = {}
     for row in rows:
         groups.setdefault(tuple(row[column] for column in columns), []).append(row)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,18 +17,23 @@ from ncu_batch.model.formula import Formula, Term
 from ncu_batch.totals.table import LaunchTable, Number, Result, Total
 
 _DETAILS = ("command", "scope", "deterministic", "environment", "engine", "drift", "steps", "rounded")
+_Rows = list[dict[str, str | int | float | bool | None]]
 
 
 @dataclass(frozen=True, eq=False)
 class SavedReport(Result):
-    """A result with no table of launches. It holds the figures that others compute, and perhaps one view's rows."""
+    """A result with no table of launches. It holds the figures that others compute, and the rows of some views."""
 
     totals: dict[str, Total] = field(default_factory=dict)
     launches: int = 0
     kernel_time: Number | None = None
     analytic: Number | None = None
     efficiency: dict[str, Number | None] = field(default_factory=dict)
-    rows: list[dict[str, Any]] = field(default_factory=list)
+    views: tuple[list[dict[str, Any]], ...] = ()
+
+    def rows(self, columns: Sequence[str]) -> list[dict[str, Any]]:
+        """Returns the rows of the first view that has all these columns. Empty if none has."""
+        return next((rows for rows in self.views if rows and all(row.keys() >= set(columns) for row in rows)), [])
 
     def with_time(self) -> "SavedReport":
         if self.kernel_time is None or "time" in self.totals:
@@ -56,7 +62,8 @@ class _Run(msgspec.Struct):
     kernel_seconds: float | None = None
     analytic_flops: int | float | None = None
     efficiency: _Efficiency | None = None
-    rows: list[dict[str, str | int | float | bool | None]] = []
+    by_module: _Rows = []
+    rows: _Rows = []
 
 
 class _Model(msgspec.Struct):
@@ -111,7 +118,7 @@ def _named_run(path: Path, data: dict[str, Any], in_sweep: bool = False) -> Name
         kernel_time=round(run.kernel_seconds * 1e9) if run.kernel_seconds else None,
         analytic=run.analytic_flops,
         efficiency=msgspec.structs.asdict(run.efficiency or _Efficiency()),
-        rows=_whole_rows(run),
+        views=(_whole_rows(run, run.by_module), _whole_rows(run, run.rows)),
     )
     return NamedRun(label, result, state, run.reason or run.failure or "")
 
@@ -120,10 +127,10 @@ def _formulas(totals: dict[str, Total]) -> tuple[Formula, ...]:
     return tuple(Formula(name, each.unit, (Term(name),), each.mean is None) for name, each in totals.items())
 
 
-def _whole_rows(run: _Run) -> list[dict[str, Any]]:
+def _whole_rows(run: _Run, rows: _Rows) -> list[dict[str, Any]]:
     """Returns the rows, or none if --top or --fold changed them: a row that is absent would be taken for zero."""
     for name in (*run.totals, "launches", "duration", "analytic_flops"):
-        msgspec.convert([row.get(name) for row in run.rows], list[int | float | None])
-    folded = any(re.search("[*}]", str(row.get("module"))) for row in run.rows)
-    launches = sum(int(row.get("launches") or 0) for row in run.rows)
-    return run.rows if launches == run.launches and not folded else []
+        msgspec.convert([row.get(name) for row in rows], list[int | float | None])
+    folded = any(re.search("[*}]", str(row.get("module"))) for row in rows)
+    launches = sum(int(row.get("launches") or 0) for row in rows)
+    return rows if launches == run.launches and not folded else []

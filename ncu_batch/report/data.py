@@ -5,8 +5,9 @@ from typing import Any
 
 from ncu_batch.efficiency import findings, utilisation
 from ncu_batch.model.details import Details
+from ncu_batch.report.table import records
 from ncu_batch.report.text import notes
-from ncu_batch.totals.breakdown import analytic_total
+from ncu_batch.totals.breakdown import analytic_total, grouped
 from ncu_batch.totals.table import Result, Total
 
 FORMAT = 1
@@ -37,4 +38,6 @@ def result_json(result: Result) -> dict[str, Any]:
         "notes": notes(result),
         **({"failure": result.failure} if result.failure else {}),
         **details_json(result.details),
+        # With these rows, a saved report can tell `compare` which module changed.
+        **({"by_module": records(grouped(result, "module"))} if "module" in result.table.launches else {}),
     }

@@ -220,6 +220,19 @@ def test_an_incomplete_saved_report_passes_no_gate(tmp_path, partial):
     assert status(saved(partial, tmp_path / "a.json"), net()) == 3
 
 
+def test_a_plain_saved_report_names_the_module(tmp_path):
+    baseline = saved(net(), tmp_path / "a.json")
+    for slower in (net(6e6), saved(net(6e6), tmp_path / "b.json")):
+        [gate] = comparison_json(compared(baseline, slower, gate="time>+5%"), 0.05)["comparisons"][0]["gates"]
+        assert [(row["module"], row["time difference"]) for row in gate["largest"]] == [("net.mlp", 2_000_000)]
+
+
+def test_a_saved_report_without_modules_says_so_only_if_the_other_run_has_some(tmp_path):
+    baseline = saved(result([launch("a")]), tmp_path / "a.json")
+    assert "has no modules" in comparison_text(compared(baseline, net(), gate="time>+5%"), 0.05)
+    assert "modules" not in comparison_text(compared(baseline, result([launch("a")] * 2), gate="time>+5%"), 0.05)
+
+
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -240,6 +253,13 @@ def test_saved_rows_name_the_module(cli):
     assert "--json --by op" in cli("compare", "same.json", RESNET, "--by", "op", status=2).err
     text = cli("compare", "same.json", GPT2, "--fail-if", "time>+5%", status=1).out
     assert "GPT2LMHeadModel.lm_head" in text
+
+
+@pytest.mark.parametrize("options", [(), ("--by", "kernel"), ("--depth", 1), ("--fold", "--top", 2)])
+def test_a_saved_report_gives_the_same_modules_as_its_folder(cli, options):
+    Path("saved.json").write_text(cli("report", RESNET, "--json", *options, status=0).out)
+    saved, folder = (ncu_batch.compare(each, GPT2).by("module") for each in ("saved.json", RESNET))
+    assert saved.equals(folder) and len(saved) > 100
 
 
 def test_a_damaged_baseline_names_its_fix(cli):

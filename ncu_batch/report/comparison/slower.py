@@ -60,13 +60,11 @@ def _change(comparison: Comparison, change: Change) -> str:
 def _gate_reason(comparison: Comparison, gate: Gate) -> str:
     change, name = gate.change, gate.change.name
     if gate.outcome != "unknown":
-        results = [comparison.runs[place].result for place in change.runs]
-        rowless = (
-            any(isinstance(each, SavedReport) and not has_rows(each, ["module"]) for each in results)
-            and name not in UTILISATION
-        )
-        hint = " To see which modules changed, save the report with --json --by module."
-        return f"{name} {_change(comparison, change)}.{hint if rowless and gate.outcome == 'failed' else ''}"
+        results = [result for place in change.runs if (result := comparison.runs[place].result)]
+        rowless = [each for each in results if not has_rows(each, ["module"])]
+        hint = " The saved report has no modules. To see which changed, compare with one run's folder or its --json."
+        helps = gate.outcome == "failed" and name not in UTILISATION and len(rowless) == 1
+        return f"{name} {_change(comparison, change)}.{hint if helps and isinstance(rowless[0], SavedReport) else ''}"
     place, found = (change.runs[1], change.after) if change.before.complete else (change.runs[0], change.before)
     run = comparison.runs[place]
     if not run.trusted:
