@@ -8,7 +8,8 @@ from ncu_batch.model.errors import BadInput
 
 STRATEGIES = ("auto", "per-kernel", "range")
 CLOCK_CONTROLS = ("none", "base")
-PEAK_TYPES = ("fp16", "bf16", "tf32", "fp8", "fp4", "int8", "fp64", "fp32", "cuda_fp16", "cuda_fp64")
+_TENSOR_TYPES = ("fp64", "tf32", "fp16", "bf16", "fp8", "fp4", "fp4_fp6", "fp4_fp6_fp8", "int8", "int4", "int1")
+PEAK_TYPES = (*_TENSOR_TYPES, "fp32", "cuda_fp16", "cuda_fp64")  # the last three are the CUDA cores'
 DEFAULT_METRIC = "tensor_flops"
 
 

@@ -6,7 +6,11 @@ from made_results import BF16_PEAK, FP32_PEAK, TF32_PEAK, launch, made
 from pytest import approx
 
 from ncu_batch.efficiency import peaks_of, utilisation
+from ncu_batch.efficiency.work import FLOP_METRICS, peak_type
+from ncu_batch.metrics.chips import chips
+from ncu_batch.metrics.formulas import named
 from ncu_batch.model.details import Details, Timing
+from ncu_batch.model.request import PEAK_TYPES
 
 TIMED = Timing("timed steps", steps=10, seconds=0.1, busy_seconds=0.075, launches=20)
 # Each needs 2 ms at its peak.
@@ -78,6 +82,11 @@ def test_fp32_products_are_set_against_the_cuda_cores():
 def test_two_devices_have_twice_the_peak():
     launches = [each | {"device": device} for each in PRODUCTS for device in (0, 1)]
     assert utilisation(made(launches, steps=1, timing=TIMED)).hfu == approx(0.4)
+
+
+def test_a_peak_can_be_given_for_just_the_types_that_some_chip_counts():
+    formulas = [named(name, chip) for name in (*FLOP_METRICS, "tensor_int_ops") for chip in chips().values()]
+    assert set(PEAK_TYPES) == {peak_type(formula.name, term.part) for formula in formulas for term in formula.terms}
 
 
 def test_a_given_peak_wins():
