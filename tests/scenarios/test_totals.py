@@ -128,6 +128,26 @@ def test_one_name_for_two_kernels(machine):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("engine", ["auto"])
+def test_four_threads_with_four_types_leave_by_os_exit(gpu):
+    result = gpu.run(framework("four_threads"))
+    each = 50 * 2 * 1024**3
+    assert result["totals"]["tensor_flops"]["by_type"] == {
+        **dict.fromkeys(("fp16", "bf16", "tf32", "fp64"), each),
+        "fp8": 0,
+    }
+    assert result["starts"] == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("engine", ["auto"])
+def test_a_program_with_a_profiler_of_its_own(gpu):
+    result = gpu.run(framework("own_profiler"))
+    assert flops(result)[0] == 30 * 2 * 1024**3
+    assert any("torch's profiler" in warning for warning in result["warnings"])
+
+
+@pytest.mark.gpu
 def test_jax(gpu):
     result = gpu.run(framework("jax_matmul"))
     assert flops(result)[0] == result["totals"]["tensor_flops"]["by_type"]["bf16"] == 2 * 1024**3

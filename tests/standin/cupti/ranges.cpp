@@ -17,6 +17,10 @@
 
 #include "gpu.h"
 
+#ifndef REAL_CUPTI_FOLDER  // build.py defines it, and clang-tidy does not
+#define REAL_CUPTI_FOLDER "."
+#endif
+
 struct CUpti_RangeProfiler_Object {
   CUcontext context = nullptr;
   int claim = -1;  // on the GPU
