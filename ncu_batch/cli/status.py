@@ -4,10 +4,6 @@ import argparse
 import json
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from ncu_batch.model.attempt import Attempt
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,10 +20,10 @@ def main(args: argparse.Namespace) -> int:
 def _sweep_status(path: Path, as_json: bool) -> int:
     from ncu_batch.model.words import printable
     from ncu_batch.report.data import FORMAT, total_json
-    from ncu_batch.report.sweep.status import count_states, state_text
     from ncu_batch.store.lock import writer_of
     from ncu_batch.sweep.folder import SweepFolder
     from ncu_batch.sweep.loading import open_sweep, sweep_state
+    from ncu_batch.sweep.progress import count_states, state_text
 
     folder, models = SweepFolder(path), open_sweep(path, quick=True)
     state = "running" if writer_of(folder.lock) else sweep_state(models)
@@ -64,14 +60,25 @@ def _run_status(folder: Path, as_json: bool) -> int:
 
     run = open_run(folder)
     totals, progress = run.totals, run.progress
-    attempts = [_attempt_json(attempt) for attempt in run.attempts]
+    attempts = [
+        {
+            "number": attempt.number,
+            "purpose": attempt.plan.purpose,
+            "engine": attempt.plan.engine,
+            "replay": attempt.replay,
+            "why": attempt.plan.why,
+            "end": attempt.outcome.end,
+            "launches": attempt.launches,
+            "seconds": round(attempt.outcome.seconds, 1),
+        }
+        for attempt in run.attempts
+    ]
     if run.running and attempts and not run.folder.attempt_folders()[-1].sealed:
         attempts[-1]["end"] = "running"
     if as_json:
         known = {"state": run.state, "failure": run.failure, "progress": progress, "attempts": attempts}
-        print(
-            json.dumps({"format": FORMAT, **known, "totals": {k: total_json(v) for k, v in totals.items()}}, indent=2)
-        )
+        sums = {name: total_json(total) for name, total in totals.items()}
+        print(json.dumps({"format": FORMAT, **known, "totals": sums}, indent=2))
         return 0
     print(printable(f"{folder}: {run.state}: {shlex.join(run.job.request.command)}"))
     for each in attempts:
@@ -83,16 +90,3 @@ def _run_status(folder: Path, as_json: bool) -> int:
     if run.state in ("failed", "unfinished"):
         print(run.failure or f"Go on with: ncu-batch resume {shlex.quote(str(folder))}")
     return 0
-
-
-def _attempt_json(attempt: "Attempt") -> dict[str, Any]:
-    return {
-        "number": attempt.number,
-        "purpose": attempt.plan.purpose,
-        "engine": attempt.plan.engine,
-        "replay": attempt.replay,
-        "why": attempt.plan.why,
-        "end": attempt.outcome.end,
-        "launches": attempt.launches,
-        "seconds": round(attempt.outcome.seconds, 1),
-    }

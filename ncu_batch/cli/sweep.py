@@ -1,11 +1,8 @@
 """Measure the models of a sweep file. Running it again does only what is left, also after models were added."""
 
 import argparse
-import json
-import shlex
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ncu_batch.cli import options
 from ncu_batch.cli.output import add_output_options
@@ -13,7 +10,6 @@ from ncu_batch.model.errors import BadInput
 from ncu_batch.model.request import Request, parse_peak
 
 if TYPE_CHECKING:
-    from ncu_batch.sweep.definition import Sweep
     from ncu_batch.sweep.runner import SweepOptions
 
 
@@ -54,48 +50,14 @@ def options_of(args: argparse.Namespace) -> "SweepOptions":
 def main(args: argparse.Namespace) -> int:
     from ncu_batch.cli.report import show_sweep
     from ncu_batch.sweep.config import load
+    from ncu_batch.sweep.dry_run import dry_run
     from ncu_batch.sweep.runner import folder_for, run_sweep
 
     overrides = options.given(args, Request) | ({"peaks": dict(args.peaks)} if args.peaks else {})
     sweep, variables = load(args.file, overrides)
     path = folder_for(sweep, args.output)
     if args.dry_run:
-        _dry_run(sweep, path, args)
+        dry_run(sweep, path, args.format, len(set(args.gpus)) or 1, args.budget or sweep.budget)
         return 0
     run_sweep(sweep, variables, path, options_of(args))
     return show_sweep(path, args.format)
-
-
-def _dry_run(sweep: "Sweep", path: Path, args: argparse.Namespace) -> None:
-    import pandas as pd
-
-    from ncu_batch.model.words import printable
-    from ncu_batch.report.data import FORMAT
-    from ncu_batch.report.sweep.status import count_states, estimate_text
-    from ncu_batch.report.table import write_table
-    from ncu_batch.sweep import open_sweep
-    from ncu_batch.sweep.dry_run import check_metrics, seconds_left
-
-    if notice := check_metrics(sweep):
-        print(printable(f"ncu-batch: {notice}"), file=sys.stderr)
-    runs: list[dict[str, Any]] = [
-        {"name": case.name, "repeat": repeat, "state": run.state, "command": case.request.command, "seconds": seconds}
-        for case, model in zip(sweep.cases, open_sweep(path, sweep, quick=True), strict=True)
-        for repeat, (run, seconds) in enumerate(zip(model.repeats, seconds_left(model), strict=True), 1)
-    ]
-    runs.sort(key=lambda run: run["repeat"])
-    known = [run["seconds"] for run in runs if run["seconds"] is not None]
-    if args.format == "json":
-        seconds = sum(known) if len(known) == len(runs) else None
-        print(json.dumps({"format": FORMAT, "seconds": seconds, "runs": runs}, indent=2))
-    elif args.format == "table":  # `write_table` would shorten the commands
-        width = max(len(case.name) for case in sweep.cases)
-        for name, repeat, state, command, _ in (run.values() for run in runs):
-            print(printable(f"{name:{width}}  repeat {repeat}  {state:10}  {shlex.join(command)}"))
-        print(printable(f"{path}: {count_states(run['state'] for run in runs)}"))
-        unknown = [run["name"] for run in runs if run["seconds"] is None]
-        for line in estimate_text(known, unknown, len(set(args.gpus)) or 1, args.budget or sweep.budget):
-            print(printable(line))
-    else:
-        table = pd.DataFrame(runs).assign(command=lambda table: table["command"].map(shlex.join))
-        write_table(table, args.format, sys.stdout)

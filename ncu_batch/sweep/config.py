@@ -90,9 +90,8 @@ def interpret(document: Value, source: Path, overrides: Mapping[str, Any] | None
                 raise LineError(model.line, f"there is already a model named {case.name!r}. Give each its own name.")
             cases[case.name], variables[case.key] = case, env
     slurm = _slurm(top["slurm"]) if "slurm" in top else Slurm()
-    return Sweep(
-        tuple(cases.values()), str(source), _optional(top, "budget", parse_seconds), slurm, overrides
-    ), variables
+    budget = _optional(top, "budget", parse_seconds)
+    return Sweep(tuple(cases.values()), str(source), budget, slurm, overrides), variables
 
 
 def _models(line: int, top: dict[str, Value]) -> list[_Model]:

@@ -53,9 +53,6 @@ class SweepFolder:
     def run(self, key: str, repeat: int) -> Path:
         return self.path / "runs" / key / str(repeat)
 
-    def summary(self, key: str, repeat: int) -> Path:
-        return self.run(key, repeat).with_suffix(".summary")
-
     def resume_command(self, on_slurm: bool = False) -> str:
         return f"ncu-batch resume {shlex.quote(str(self.path))}{' --slurm' if on_slurm else ''}"
 

@@ -70,22 +70,27 @@ def read_run(folder: SweepFolder, case: Case, repeat: int) -> SweepRun:
 
 def quick_run(folder: SweepFolder, case: Case, repeat: int, *, store: bool = False) -> SweepRun:
     """Reads a run from its summary, or else whole. A new summary goes to the cache, or with `store` to the folder."""
-    digest = _digest(folder, case, repeat)
-    if run := _from_summary(folder, case, repeat, digest, cached=not store):
-        return run
+    path = folder.run(case.key, repeat)
+    if summary := read_summary(path, digest := digest_of(path, case), cached=not store):
+        return _summarised(path, case, summary)
     run = read_run(folder, case, repeat)
     if not (run.stored and run.result and (summary := summarise(run.stored))):
         return run
-    if digest and digest == _digest(folder, case, repeat):  # else it changed while it was read
-        write_summary(folder.summary(case.key, repeat) if store else None, digest, summary)
-    return _summarised(Path(run.label), case, summary)
+    if digest and digest == digest_of(path, case):  # else it changed while it was read
+        write_summary(path, digest, summary, store)
+    return _summarised(path, case, summary)
 
 
 def _quick_runs(wanted: list[tuple[SweepFolder, Case, int]]) -> list[SweepRun]:
     """Calls `quick_run` for each. Where many runs have no summary, several processes share the reading."""
-    digests = list(starmap(_digest, wanted))
-    runs = [_from_summary(*each, digest) for each, digest in zip(wanted, digests, strict=True)]
-    slow = [place for place, run in enumerate(runs) if digests[place] and not run]
+    runs: list[SweepRun | None] = [None] * len(wanted)
+    slow = []
+    for place, (folder, case, repeat) in enumerate(wanted):
+        path = folder.run(case.key, repeat)
+        if summary := read_summary(path, digest := digest_of(path, case)):
+            runs[place] = _summarised(path, case, summary)
+        elif digest:
+            slow.append(place)
     # Forking is safe only on Linux and without other threads, and a pool's own processes may not do it.
     alone = sys.platform == "linux" and threading.active_count() == 1 and not multiprocessing.current_process().daemon
     if alone and len(slow) >= _WORTH_FORKING:
@@ -103,19 +108,6 @@ def _quick_runs(wanted: list[tuple[SweepFolder, Case, int]]) -> list[SweepRun]:
 def _finished_run(wanted: tuple[SweepFolder, Case, int]) -> SweepRun | None:
     run = quick_run(*wanted)
     return run if run.summary else None
-
-
-def _digest(folder: SweepFolder, case: Case, repeat: int) -> str | None:
-    with suppress(OSError):  # the run has not begun, or is being written
-        return digest_of(folder.run(case.key, repeat), case.samples, case.tokens, case.request.peaks)
-    return None
-
-
-def _from_summary(
-    folder: SweepFolder, case: Case, repeat: int, digest: str | None, cached: bool = True
-) -> SweepRun | None:
-    summary = read_summary(folder.summary(case.key, repeat), digest, cached) if digest else None
-    return _summarised(folder.run(case.key, repeat), case, summary) if summary else None
 
 
 def _summarised(path: Path, case: Case, summary: Summary) -> SweepRun:

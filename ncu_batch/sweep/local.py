@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from subprocess import TimeoutExpired
 
 from ncu_batch.collect import preflight
@@ -54,21 +54,12 @@ def check_machine(sweep: Sweep, variables: Variables, chosen: Sequence[str]) -> 
     return places, None
 
 
-@dataclass(frozen=True)
-class _Running:
-    turn: Turn
-    worker: Worker
-    began: float
-    given: float  # seconds
-    left: float  # seconds of the sweep's budget, when it began
-
-
 class Workers:
     def __init__(self, progress: Progress, variables: Variables, lock: int, deadline: float) -> None:
-        self._progress, self._variables, self._lock = progress, variables, lock
+        self._progress, self._folder, self._variables, self._lock = progress, progress.folder, variables, lock
         self._deadline, self._budget = deadline, deadline - time.monotonic()
         self._waiting: list[Turn] = []
-        self._running: dict[int, _Running] = {}  # by place
+        self._running: dict[int, Worker] = {}  # by place
 
     def work(self, turns: list[Turn], places: list[Place], interrupt: threading.Event) -> None:
         self._waiting = list(turns)
@@ -78,7 +69,7 @@ class Workers:
                 self._start_next(places)
                 if not self._running:
                     return
-                self._progress.draw([each.turn for each in self._running.values()])
+                self._progress.draw([worker.turn for worker in self._running.values()])
                 time.sleep(_POLL_SECONDS)
         finally:
             self._stop_all()
@@ -92,33 +83,32 @@ class Workers:
             given = min(schedule.share(turn, self._waiting + busy, len(places), left, self._budget), turn.seconds)
             variables = {**os.environ, **place, **self._variables.get(turn.key, {})}
             options = RunOptions(variables, given if given < math.inf else None)
-            worker = Worker(self._progress.folder, self._progress.cases[turn.key], turn.repeat, options, self._lock)
-            self._running[number] = _Running(turn, worker, options.began, given, left)
+            self._running[number] = Worker(self._folder, self._progress.cases[turn.key], turn, options, self._lock)
 
     def _collect_ended(self) -> None:
-        for number, each in list(self._running.items()):
-            turn, worker, used = each.turn, each.worker, time.monotonic() - each.began
-            if used > each.given + _GRACE:
+        for number, worker in list(self._running.items()):
+            turn, used = worker.turn, time.monotonic() - worker.began
+            if used > worker.given + _GRACE:
                 worker.kill()
             if worker.poll() is None:
                 continue
-            self._running.pop(number).worker.stop()
+            self._running.pop(number).stop()
             if worker.returncode:
                 reason = f"Its worker {how_it_ended(worker.returncode)}. To try again, resume the sweep."
-                self._progress.folder.set_failure(turn.key, turn.repeat, reason)
+                self._folder.set_failure(turn.key, turn.repeat, reason)
             if (state := self._progress.record(turn).state) in ("complete", "incomplete"):
                 continue
-            if state != "failed" and (later := schedule.again(turn, each.given, each.left, used)):
+            if state != "failed" and (later := schedule.again(turn, worker.given, self._deadline - worker.began, used)):
                 self._waiting.append(later)
             elif turn.repeat == 1:
                 self._waiting = [other for other in self._waiting if other.key != turn.key]
 
     def _stop_all(self) -> None:
         """Waits for the workers to save their runs. After a second Ctrl-C they finish that alone."""
-        for each in self._running.values():
-            each.worker.stop()
+        for worker in self._running.values():
+            worker.stop()
         deadline = time.monotonic() + _GRACE
-        for each in self._running.values():
+        for worker in self._running.values():
             with suppress(TimeoutExpired):
-                each.worker.wait(deadline - time.monotonic())
-            each.worker.kill()
+                worker.wait(deadline - time.monotonic())
+            worker.kill()

@@ -1,8 +1,9 @@
-"""Tracks which runs of a sweep have ended, and shows that on stderr."""
+"""Tracks which runs of a sweep have ended, shows that on stderr, and puts their states into words."""
 
 import math
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,12 @@ from typing import Any
 from tqdm import tqdm
 
 from ncu_batch.execution.console import Console
-from ncu_batch.model.words import printable
+from ncu_batch.model.words import printable, span
 from ncu_batch.report.sweep.models import SweepRun
-from ncu_batch.report.sweep.status import count_states, progress_text, state_text
+from ncu_batch.report.text import headline
 from ncu_batch.store.files import read_json
 from ncu_batch.store.folder import RunFolder
-from ncu_batch.sweep.definition import LIMITS, Case, Sweep, picked
+from ncu_batch.sweep.definition import LIMITS, Sweep, picked
 from ncu_batch.sweep.folder import SweepFolder
 from ncu_batch.sweep.loading import quick_run
 from ncu_batch.sweep.schedule import Turn
@@ -37,7 +38,8 @@ class Progress:
         for case in self.sweep.cases:
             for repeat in range(1, case.repeats + 1):
                 run = quick_run(self.folder, case, repeat, store=True)
-                if run.state == "complete" or (run.state == "incomplete" and _same_limits(run, case)):
+                before = RunFolder(Path(run.label)).job().request if run.state == "incomplete" else None
+                if run.state == "complete" or (before and picked(before, LIMITS) == picked(case.request, LIMITS)):
                     self._ended[case.key, repeat] = run.state
                 else:
                     turns.append(Turn(case.key, repeat, 0, case.budget or math.inf, run.state == "failed"))
@@ -79,9 +81,26 @@ class Progress:
 
     def _activity(self, turn: Turn) -> str:
         with suppress(OSError, ValueError):
-            return progress_text(read_json(RunFolder(self.folder.run(turn.key, turn.repeat)).progress, dict[str, Any]))
+            return _progress_text(read_json(RunFolder(self.folder.run(turn.key, turn.repeat)).progress, dict[str, Any]))
         return ""
 
 
-def _same_limits(run: SweepRun, case: Case) -> bool:
-    return picked(RunFolder(Path(run.label)).job().request, LIMITS) == picked(case.request, LIMITS)
+def count_states(states: Iterable[str]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in sorted(Counter(states).items()))
+
+
+def _progress_text(progress: dict[str, Any]) -> str:
+    launches = f", {progress['done']:,} of {progress['launches']:,} launches" if progress["launches"] else ""
+    left = "" if progress["seconds_left"] is None else f", about {span(progress['seconds_left'])} left"
+    return f"{progress['why']}{launches}{left}"
+
+
+def state_text(run: SweepRun) -> str:
+    """A run's state, followed by why it failed, what it is doing, or its totals."""
+    if run.state == "failed":
+        first, *rest = run.reason.splitlines() or [""]
+        return f"failed: {first} {rest[-1].strip()}" if rest else f"failed: {first}"
+    if progress := run.progress:
+        return f"{run.state}: {_progress_text(progress)}"
+    totals = "; ".join(f"{name} {headline(total)}" for name, total in run.totals_so_far.items())
+    return f"{run.state}: {totals}" if totals else run.state

@@ -92,7 +92,12 @@ def run_sweep(sweep: Sweep, variables: Variables, path: Path, options: SweepOpti
         if not options.slurm and slurm.queued(folder.tasks()):
             raise Error(f"Slurm still has tasks of this sweep. Follow them with: {folder.resume_command(True)}")
         turns = progress.work_left()
-        _check_variables(progress, turns, variables)
+        for case in (progress.cases[turn.key] for turn in turns):
+            if case.env and case.key not in variables:
+                raise BadInput(
+                    f"{case.name} needs the values of its `env`, which are never stored, and {sweep.source} "
+                    f"is gone. Put it back, or name a copy: ncu-batch sweep FILE -o {shlex.quote(str(path))}"
+                )
         places, notice = checked or (_check(sweep, variables, options) if turns else ([], None))
         notices = [*filter(None, [notice]), *_notices(progress, turns, variables, options)]
         folder.write(sweep)
@@ -117,16 +122,6 @@ def _check(sweep: Sweep, variables: Variables, options: SweepOptions) -> tuple[l
         return local.check_machine(sweep, variables, options.gpus)
     slurm.check_cluster()
     return [], None
-
-
-def _check_variables(progress: Progress, turns: list[Turn], variables: Variables) -> None:
-    for case in (progress.cases[turn.key] for turn in turns):
-        if case.env and case.key not in variables:
-            folder = shlex.quote(str(progress.folder.path))
-            raise BadInput(
-                f"{case.name} needs the values of its `env`, which are never stored, and {progress.sweep.source} "
-                f"is gone. Put it back, or name a copy: ncu-batch sweep FILE -o {folder}"
-            )
 
 
 def _notices(progress: Progress, turns: list[Turn], variables: Variables, options: SweepOptions) -> list[str]:

@@ -65,7 +65,11 @@ def task(path: str, key: str, repeat: int) -> None:
     began, folder = time.monotonic(), SweepFolder(Path(path))
     sweep = folder.read()
     case = next((case for case in sweep.cases if case.key == key), None)
-    if case is None or (repeat > 1 and quick_run(folder, case, 1).state == "failed" and not _is_retried(folder, key)):
+    if case is None:
+        return
+    # While a task is queued for the first repeat, its stored failure is an old one.
+    first_failed = repeat > 1 and quick_run(folder, case, 1).state == "failed"
+    if first_failed and not queued([task for task, run in folder.tasks().items() if run == (key, 1)]):
         return
     try:
         env = config.load(Path(sweep.source or ""), sweep.overrides)[1][key] if case.env else {}
@@ -81,11 +85,6 @@ def task(path: str, key: str, repeat: int) -> None:
         return
     # At once, or submitit would store a result that the requeued task then collides with.
     os._exit(128 + signal.SIGTERM)
-
-
-def _is_retried(folder: SweepFolder, key: str) -> bool:
-    """True if a task is queued for the first repeat, so that its stored failure is an old one."""
-    return bool(queued([task for task, run in folder.tasks().items() if run == (key, 1)]))
 
 
 def _task_seconds(slurm: Slurm) -> float:

@@ -8,7 +8,6 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -22,6 +21,7 @@ from ncu_batch.model.formula import Formula
 from ncu_batch.runs import StoredRun, load
 from ncu_batch.store.cache import keep, recall
 from ncu_batch.store.files import replacing
+from ncu_batch.sweep.definition import Case
 from ncu_batch.totals.breakdown import analytic_total
 from ncu_batch.totals.table import LaunchTable, Result, Total
 
@@ -82,29 +82,20 @@ def summarise(run: StoredRun) -> Summary | None:
     )
 
 
-def digest_of(run: Path, *settings: object) -> str:
-    """Returns a digest of all that a run's summary depends on. Raises `OSError` if the run changes meanwhile."""
-    digest = hashlib.sha256(repr((_source_digest(), settings)).encode())
-    for name, entry in _files(str(run)):
-        if name.endswith(_UNREAD):
-            digest.update(repr(name).encode())
-            continue
-        status = entry.stat()
-        digest.update(repr((name, status.st_size)).encode())
-        if status.st_size > _LARGEST_HASHED:
-            digest.update(repr(status.st_mtime_ns).encode())
-        elif status.st_size:
-            with open(entry.path, "rb", buffering=0) as file:
-                digest.update(file.read())
-    return digest.hexdigest()
-
-
-def _files(folder: str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.is_dir():
-            yield from _files(entry.path, f"{prefix}{entry.name}/")
-        else:
-            yield prefix + entry.name, entry
+def digest_of(run: Path, case: Case) -> str | None:
+    """Returns a digest of all that a run's summary depends on. None if the run has not begun, or changes meanwhile."""
+    digest = hashlib.sha256(repr((_source_digest(), case.samples, case.tokens, case.request.peaks)).encode())
+    paths = sorted(os.path.join(folder, name) for folder, _, names in os.walk(run, followlinks=True) for name in names)
+    try:
+        for path in paths:
+            digest.update(repr(path.removeprefix(str(run))).encode())
+            if not path.endswith(_UNREAD) and (status := os.stat(path)).st_size:
+                large = status.st_size > _LARGEST_HASHED
+                digest.update(repr(status.st_size).encode())
+                digest.update(repr(status.st_mtime_ns).encode() if large else Path(path).read_bytes())
+    except OSError:
+        return None
+    return digest.hexdigest() if paths else None
 
 
 @cache
@@ -115,23 +106,23 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
-def read_summary(file: Path, digest: str, cached: bool) -> Summary | None:
-    """Returns the summary for this digest from `file`, or else with `cached` from the user's cache."""
+def read_summary(run: Path, digest: str | None, cached: bool = True) -> Summary | None:
+    """Returns the summary for this digest from beside the run, or else with `cached` from the user's cache."""
     text = None
     with suppress(OSError, ValueError):
-        seal, _, stored = file.read_text("ascii").partition("\n")
-        text = stored if seal == _seal(digest, stored) else None
-    if cached and not text:
+        seal, _, stored = run.with_suffix(".summary").read_text("ascii").partition("\n")
+        text = stored if digest and seal == _seal(digest, stored) else None
+    if digest and cached and not text:
         text = recall("summaries", (digest,))
     return msgspec.convert(json.loads(text), Summary) if text else None
 
 
-def write_summary(file: Path | None, digest: str, summary: Summary) -> None:
-    """Writes a summary to a file of the sweep, or to the user's cache for a command that only reads the sweep."""
+def write_summary(run: Path, digest: str, summary: Summary, store: bool) -> None:
+    """With `store`, writes a summary beside its run. A command that only reads the sweep uses the user's cache."""
     text = json.dumps(dataclasses.asdict(summary))
-    if file is None:
+    if not store:
         return keep("summaries", (digest,), text)
-    with suppress(OSError), replacing(file, sync=False) as target:
+    with suppress(OSError), replacing(run.with_suffix(".summary"), sync=False) as target:
         target.write(f"{_seal(digest, text)}\n{text}".encode())
 
 

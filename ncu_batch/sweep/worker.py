@@ -1,5 +1,6 @@
 """Measures one run of a sweep in a process of its own, so that it cannot stop the other runs."""
 
+import math
 import os
 import pickle
 import signal
@@ -18,6 +19,7 @@ from ncu_batch.store.folder import RunFolder
 from ncu_batch.sweep.definition import TUNABLE, Case, picked
 from ncu_batch.sweep.folder import SweepFolder
 from ncu_batch.sweep.loading import quick_run
+from ncu_batch.sweep.schedule import Turn
 
 # It runs with `-I`, so that a model's files in the current folder cannot shadow what the worker imports.
 _WORKER = "import sys; sys.path[:] = sys.argv[1:]; from ncu_batch.sweep.worker import main; main()"
@@ -42,7 +44,8 @@ def measure(folder: SweepFolder, case: Case, repeat: int, options: RunOptions) -
 class Worker(subprocess.Popen[bytes]):
     """A process that calls `measure`. It saves its run and exits when its stdin closes, as when the sweep is killed."""
 
-    def __init__(self, folder: SweepFolder, case: Case, repeat: int, options: RunOptions, lock: int) -> None:
+    def __init__(self, folder: SweepFolder, case: Case, turn: Turn, options: RunOptions, lock: int) -> None:
+        self.turn, self.began, self.given = turn, options.began, options.budget or math.inf
         paths = [str(Path(__file__).parents[2]), *(os.path.abspath(path) for path in sys.path if path)]
         super().__init__(
             [sys.executable, "-I", "-c", _WORKER, *paths],
@@ -54,7 +57,7 @@ class Worker(subprocess.Popen[bytes]):
         )
         assert self.stdin
         with suppress(BrokenPipeError):  # the program's variables go by pipe, never by file or command line
-            pickle.dump((folder, case, repeat, options), self.stdin)
+            pickle.dump((folder, case, turn.repeat, options), self.stdin)
             self.stdin.flush()
 
     def stop(self) -> None:

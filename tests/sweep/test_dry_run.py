@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 from ncu_batch.model.errors import Error
-from ncu_batch.report.sweep.status import estimate_text
 from ncu_batch.sweep import open_sweep
 from ncu_batch.sweep.config import load
-from ncu_batch.sweep.dry_run import check_metrics, seconds_left
+from ncu_batch.sweep.dry_run import check_metrics, estimate_text, seconds_left
 from ncu_batch.sweep.folder import SweepFolder
 from sweep.helpers import write
 

@@ -69,8 +69,8 @@ def _side_by_side(models: Sequence[Model], metrics: list[str], links: dict[str, 
         for what in sweep_sizes(models):
             each = [model.per(value, what) for model, value in zip(models, values, strict=True)]
             columns.append(numbers(f"per {what}", each, first["unit"], bounds=first["bounds"], absent=""))
-        if any(model.analytic for model in models):
-            columns.append(numbers("analytic", [model.analytic for model in models], "flop", absent=""))
+        if any(model.shown.analytic for model in models):
+            columns.append(numbers("analytic", [model.shown.analytic for model in models], "flop", absent=""))
     shares = [[coverage(model.shown.total(name)) for name in metrics] for model in models]
     least = [min((share for share in row if share is not None), default=None) for row in shares]
     agreed = [[found.verdict for name in metrics if (found := model.agreement(name))] for model in models]

@@ -35,9 +35,9 @@ def sweep_rows(models: Sequence[Model]) -> pd.DataFrame:
             row |= {f"{name} per {what}": model.per(total.value if total else None, what) for what in sizes}
             row[f"{name} coverage"] = coverage(total)
             row |= {f"{name} spread": agreed and agreed.spread, f"{name} verdict": agreed and agreed.verdict}
-        row |= {ANALYTIC: model.analytic} | {f"{ANALYTIC} per {w}": model.per(model.analytic, w) for w in sizes}
+        row |= {ANALYTIC: shown.analytic} | {f"{ANALYTIC} per {w}": model.per(shown.analytic, w) for w in sizes}
         row |= {"reason": " ".join(model.troubles()) or None, "run": shown.label}
-        used = _efficiency_json(shown) or {}
+        used = vars(shown.efficiency) if shown.efficiency else {}
         row |= {name: used.get(name) for name in _EFFICIENCY}
         row |= {f"peak {kind}": used.get("peaks", {}).get(kind) for kind in types}
         rows.append(row | {"peak_source": used.get("peak_source")})
@@ -55,12 +55,12 @@ def repeats_json(model: Model, comparisons: Sequence[Comparison]) -> dict[str, A
 
 
 def _model_json(model: Model) -> dict[str, Any]:
-    shown, sizes = run_json(model.shown), sweep_sizes([model])
+    shown, sizes = _run_json(model.shown), sweep_sizes([model])
     for name, total in shown["totals"].items():
         total |= {f"per_{what}": model.per(total["value"], what) for what in sizes}
         if agreed := model.agreement(name):
             total |= {"spread": agreed.spread, "verdict": agreed.verdict}
-    analytic = {"value": model.analytic} | {f"per_{what}": model.per(model.analytic, what) for what in sizes}
+    analytic = {"value": model.shown.analytic} | {f"per_{w}": model.per(model.shown.analytic, w) for w in sizes}
     return {
         "name": model.name,
         "model": model.model,
@@ -71,11 +71,11 @@ def _model_json(model: Model) -> dict[str, Any]:
         "samples": model.shown.sizes.get("sample"),
         "tokens": model.shown.sizes.get("token"),
         "totals": shown["totals"],
-        ANALYTIC: analytic if model.analytic is not None else None,
-        "efficiency": _efficiency_json(model.shown),
-        "runs": [run_json(run) | {"efficiency": _efficiency_json(run)} for run in model.repeats],
+        ANALYTIC: analytic if model.shown.analytic is not None else None,
+        "efficiency": shown["efficiency"],
+        "runs": [_run_json(run) for run in model.repeats],
     }
 
 
-def _efficiency_json(run: SweepRun) -> dict[str, Any] | None:
-    return dict(vars(run.efficiency)) if run.efficiency else None
+def _run_json(run: SweepRun) -> dict[str, Any]:
+    return run_json(run) | {"efficiency": dict(vars(run.efficiency)) if run.efficiency else None}

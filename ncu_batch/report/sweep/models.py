@@ -88,10 +88,6 @@ class Model:
     def complete_repeats(self) -> int:
         return sum(run.state == "complete" for run in self.repeats)
 
-    @property
-    def analytic(self) -> int | None:
-        return self.shown.analytic
-
     def per(self, value: Number | None, what: str) -> Number | None:
         """The value for each `sample` or `token`."""
         if value is None or not (size := self.shown.sizes.get(what)):

@@ -24,12 +24,10 @@ def sweep_text(models: Sequence[Model], as_markdown: bool = False) -> str:
     else:
         cells = [[printable(str(cell)) for cell in row] for row in (table.columns, *table.to_numpy())]
         lines = in_columns(cells, [name not in ("model", "state", "repeats") for name in table])
-    if peaks := _peaks(models, table.columns.tolist()):
-        lines += ["", *(markdown(pd.DataFrame({"Utilisation": peaks})) if as_markdown else _indented(peaks))]
     troubles = [f"{model.name}: {trouble}" for model in models for trouble in model.troubles()]
-    if troubles:
-        notes = markdown(pd.DataFrame({"What is missing": troubles})) if as_markdown else _indented(troubles)
-        lines += ["", *notes]
+    for title, notes in (("Utilisation", _peaks(models, table.columns.tolist())), ("What is missing", troubles)):
+        if notes:
+            lines += ["", *(markdown(pd.DataFrame({title: notes})) if as_markdown else _indented(notes))]
     complete = sum(model.state == "complete" for model in models)
     return "\n".join([*lines, "", f"{complete:,} of {counted(len(models), 'model')} complete"]) + "\n"
 
@@ -59,7 +57,7 @@ def _readable(model: Model, metrics: list[str], sizes: list[str]) -> dict[str, s
         share = coverage(total)
         # Rounded down, so that one missing launch in a million does not read as 100%.
         row["coverage"] = "" if share is None else f"{int(share * 1000) / 10:g}%"
-    row["analytic"] = "" if model.analytic is None else scaled(model.analytic, "flop")
+    row["analytic"] = "" if shown.analytic is None else scaled(shown.analytic, "flop")
     row |= {name: cell(amount(shown.total(name)), name) for name in metrics[1:]}
     return row | _efficiency(shown.efficiency) | {"repeats": _repeats(model, metrics)}
 
