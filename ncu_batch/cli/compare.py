@@ -15,7 +15,7 @@ from ncu_batch.cli import parse
 from ncu_batch.cli.options import metric_names
 from ncu_batch.cli.output import add_output_options, terminal_width
 from ncu_batch.cli.page import add_html_option, check_html_alone, write_page
-from ncu_batch.cli.sum import add_reading_options, reading_options
+from ncu_batch.cli.sum import add_reading_options
 from ncu_batch.model.errors import BadInput
 
 
@@ -60,7 +60,7 @@ def main(args: argparse.Namespace, of_repeats: bool = False) -> int:
     conditions, only = list(map(parse_condition, args.fail_if)), metric_names(args.metric)
     if len(set(map(os.path.realpath, args.sources))) < len(args.sources):
         print("Warning: something is named twice, and will agree with itself.", file=sys.stderr)
-    sources = [open_source(path, **reading_options(args)) for path in args.sources]
+    sources = [open_source(path, decimal=args.decimal) for path in args.sources]
     comparisons = compare_sources(sources, tolerance, only, conditions)
     if len(sources) == 1 and (single := [name for name, runs in sources[0].models.items() if len(runs) == 1]):
         print(f"Not compared, since they have no repeats: {', '.join(single)}", file=sys.stderr)

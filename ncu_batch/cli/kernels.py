@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ncu_batch.cli import options
 from ncu_batch.cli.output import add_output_options, print_view
-from ncu_batch.cli.sum import add_reading_options, reading_options
+from ncu_batch.cli.sum import add_reading_options
 from ncu_batch.model.errors import COMPLETE, INCOMPLETE, BadInput
 from ncu_batch.model.request import Scope
 
@@ -72,6 +72,4 @@ def _listed(args: argparse.Namespace) -> "Result":
         return open_run(args.source).listing(scope)
     from ncu_batch.importers import load_kernels
 
-    return load_kernels(
-        args.source, kernel=scope.kernel, exclude=scope.exclude, nsys=args.nsys, **reading_options(args)
-    )
+    return load_kernels(args.source, kernel=scope.kernel, exclude=scope.exclude, nsys=args.nsys, decimal=args.decimal)

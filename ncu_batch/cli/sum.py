@@ -24,10 +24,6 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def reading_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {"decimal": args.decimal}
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", metavar="FILE", help="`-`, or no file, reads stdin")
     repeatable: dict[str, Any] = {"action": "append", "default": []}
@@ -43,7 +39,7 @@ def main(args: argparse.Namespace) -> int:
 
     metrics = metric_names(args.metric)
     files = args.files or ["-"]
-    result = load_files(files, metrics=metrics, kernel=args.kernel, exclude=args.exclude, **reading_options(args))
+    result = load_files(files, metrics=metrics, kernel=args.kernel, exclude=args.exclude, decimal=args.decimal)
     if "file" in (args.by or "").split(",") and len(files) == 1:
         result.table.launches["file"] = result.title
     if len(files) == 1 or args.by or args.format == "json":
@@ -69,7 +65,6 @@ def _print_files(result: "Result") -> None:
     rows = [["file", "launches", *names]]
     files: list[dict[str, Any]] = [*(result.details.files or ()), {**result_json(result), "file": "sum"}]
     for file in files:
-        rows.append(
-            [printable(file["file"]), number(file["launches"]), *(amount(file["totals"].get(n)) for n in names)]
-        )
+        amounts = [amount(file["totals"].get(name)) for name in names]
+        rows.append([printable(file["file"]), number(file["launches"]), *amounts])
     print(*in_columns(rows, [title != "file" for title in rows[0]]), "", sep="\n")

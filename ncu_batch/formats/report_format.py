@@ -4,10 +4,12 @@ Reading it directly needs no ncu, gives each launch's process and code, and show
 Only the fields we use are declared; protobuf keeps the others as they are.
 """
 
+import io
 import struct
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any, Protocol
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -118,7 +120,7 @@ def blocks(stream: Readable) -> Iterator[Block]:
         if MAGIC.startswith(magic) or not magic.strip(b"\0"):
             raise CutOff
         raise BadInput("This is no Nsight Compute report: it does not begin as an .ncu-rep file does.")
-    version = parse("FileHeader", _read(stream, _length(_read(stream, 4)))).version
+    version = parse("FileHeader", _entry(stream, stream.read(4))).version
     if not version:
         raise CutOff
     if version != VERSION:
@@ -127,31 +129,20 @@ def blocks(stream: Readable) -> Iterator[Block]:
             "Export it with `ncu --import FILE --csv --page raw` and use that."
         )
     while start := stream.read(4):
-        if not (length := _length(start)):
-            raise CutOff  # after a power cut, a file may end in zeros
-        header = parse("BlockHeader", _read(stream, length))
-        entries = _entries(_read(stream, header.size))
+        header = parse("BlockHeader", _entry(stream, start))
+        payload = io.BytesIO(_read(stream, header.size))
+        entries = [_entry(payload, length) for length in iter(partial(payload.read, 4), b"")]
         sources, launches = header.sources, header.sources + header.launches
         if len(entries) < launches + header.ranges + header.command_lists + header.graphs:
             raise CutOff
         yield Block(header, entries[:sources], entries[sources:launches], entries[launches:])
 
 
-def _entries(payload: bytes) -> list[bytes]:
-    entries, at = [], 0
-    while at < len(payload):
-        end = at + 4 + _length(payload[at : at + 4])
-        if not at + 4 < end <= len(payload):
-            raise CutOff
-        entries.append(payload[at + 4 : end])
-        at = end
-    return entries
-
-
-def _length(data: bytes) -> int:
-    if len(data) < 4:
+def _entry(stream: Readable, length: bytes) -> bytes:
+    """Reads a message, given the four bytes before it."""
+    if len(length) < 4 or not any(length):  # after a power cut, a file may end in zeros
         raise CutOff
-    return int(struct.unpack("<I", data)[0])
+    return _read(stream, int.from_bytes(length, "little"))
 
 
 def _read(stream: Readable, size: int) -> bytes:

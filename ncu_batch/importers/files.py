@@ -5,21 +5,18 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from ncu_batch.formats.exports.launches import Export, too_large
-from ncu_batch.formats.exports.source import unpacked
+from ncu_batch.formats.exports.source import Options, unpacked
 from ncu_batch.formats.exports.text import read_text
 from ncu_batch.importers import ncu_gui, ncu_report, nsys_json, nsys_trace, torch_trace
-from ncu_batch.importers.reading import Options
 from ncu_batch.model.errors import BadInput
 
 # Each is a module with `matches(source)` and `read(source, options)`. A file that none matches is read as text.
 IMPORTERS = (ncu_report, nsys_trace, torch_trace, nsys_json, ncu_gui)
 STDIN = "-"
-_UNREADABLE = {
+_UNREADABLE: dict[bytes | tuple[bytes, ...], str] = {
     b"PK\x03\x04": "it is a zip archive or a workbook. Unpack it, or save the sheet as CSV.",
     b"\xd0\xcf\x11\xe0": "it is a workbook. Save the sheet as CSV.",
-    b"\x28\xb5\x2f\xfd": "it is compressed twice. Unpack it once.",
-    b"\x1f\x8b": "it is compressed twice. Unpack it once.",
-    b"\xfd7zXZ": "it is compressed twice. Unpack it once.",
+    (b"\x28\xb5\x2f\xfd", b"\x1f\x8b", b"\xfd7zXZ"): "it is compressed twice. Unpack it once.",
     b"version https://git-lfs": "it is a Git LFS pointer. Fetch the file itself with `git lfs pull`.",
 }
 

@@ -2,30 +2,26 @@
 
 import re
 
-from ncu_batch.formats.exports.fields import field_of
-from ncu_batch.formats.exports.launches import CUT_OFF, NO_NEWLINE, UNNAMED, Export, Forms, Launch, Launches
-from ncu_batch.formats.exports.source import Source, whole_text
+from ncu_batch.formats.exports.cells import field_of
+from ncu_batch.formats.exports.launches import UNNAMED, Export, Forms, Launch, Launches
+from ncu_batch.formats.exports.source import Options, Source, whole_text
 from ncu_batch.formats.exports.table import Header, split
-from ncu_batch.importers.reading import Options
 from ncu_batch.model.errors import BadInput
 
 _FIRST_ROW = re.compile(r'^[ "]*ID[ "]*([,;\t])[ "]*\d+[\d ",;\t]*$', re.M | re.I)
+_NAME_ROW = re.compile(r'^[ "]*(?:Function|Demangled) Name[ "]*[,;\t]', re.M | re.I)
 # The GUI shortens `Demangled Name` to the width of its column.
 _NAMES = ("Original Demangled Name", "Demangled Name", "Function Name", "Mangled Name")
 _CAPABILITY = ("device__attribute_compute_capability_major", "device__attribute_compute_capability_minor")
 
 
 def matches(source: Source) -> bool:
-    text = source.head_text
-    return bool(
-        _FIRST_ROW.search(text) and re.search(r'^[ "]*(?:Function|Demangled) Name[ "]*[,;\t]', text, re.M | re.I)
-    )
+    return bool(_FIRST_ROW.search(source.head_text) and _NAME_ROW.search(source.head_text))
 
 
 def read(source: Source, options: Options) -> Export:
     text, forms = whole_text(source), Forms(options.decimal)
     launches, starts = forms["ncu GUI CSV"], list(_FIRST_ROW.finditer(text))
-    gaps, warnings = [CUT_OFF] * source.cut_off, []
     for start, end in zip(starts, [*(start.start() for start in starts[1:]), len(text)], strict=True):
         delimiter, first_line = start[1], text.count("\n", 0, start.start()) + 1
         forms.numbers.usual_point = "." if delimiter == "," else None
@@ -33,11 +29,11 @@ def read(source: Source, options: Options) -> Export:
         rows = [split(line, delimiter) for line in lines]
         width = sum(bool(cell.strip()) for cell in rows[0])
         if lines[-1].strip() and (source.cut_off or len(rows[-1]) < width):
-            rows, gaps = rows[:-1], [CUT_OFF]
+            rows, forms.cut = rows[:-1], True
         elif lines[-1].strip() and not lines[-1].rstrip().endswith('"'):
-            warnings = [NO_NEWLINE]
+            forms.may_be_cut = True
         _take_results(launches, rows, width, first_line)
-    return launches.export(gaps, warnings)
+    return launches.export(source.cut_off or forms.cut, forms.may_be_cut)
 
 
 def _take_results(launches: Launches, rows: list[list[str]], width: int, first_line: int) -> None:

@@ -5,11 +5,10 @@ import io
 import numpy as np
 import pandas as pd
 
-from ncu_batch.formats.exports.launches import CUT_OFF, RANGE, Export, check_size
-from ncu_batch.formats.exports.source import Source
+from ncu_batch.formats.exports.launches import CUT_OFF, RANGE, Export, check_size, launch_columns
+from ncu_batch.formats.exports.source import Options, Source
 from ncu_batch.formats.report import read_report
 from ncu_batch.formats.report_format import MAGIC
-from ncu_batch.importers.reading import Options, launch_columns
 from ncu_batch.metrics.counters import NCU_DURATION, is_additive
 from ncu_batch.metrics.rates import is_rate_input
 from ncu_batch.model.errors import BadInput

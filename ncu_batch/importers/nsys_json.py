@@ -5,9 +5,8 @@ import re
 
 from ncu_batch.formats.exports.launches import Export, Forms
 from ncu_batch.formats.exports.nsys_stats import NsysReports
-from ncu_batch.formats.exports.source import Source, whole_text
+from ncu_batch.formats.exports.source import Options, Source, whole_text
 from ncu_batch.formats.exports.table import Header, Table
-from ncu_batch.importers.reading import Options
 from ncu_batch.model.errors import BadInput
 
 _ARRAY = re.compile(r"^[ \t]*(?=\[\s*\{)|(?<=\])(?=\[\s*\{)", re.M)
@@ -41,4 +40,4 @@ def read(source: Source, options: Options) -> Export:
     if len(filled) != 1:
         fault = "mixes summaries and traces" if filled else "has no kernel report"
         raise BadInput(f"this output of nsys {fault}. Make one with `nsys stats -r cuda_gpu_kern_sum -f json REPORT`.")
-    return filled[0].export([], [])
+    return filled[0].export()

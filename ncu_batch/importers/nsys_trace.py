@@ -8,10 +8,9 @@ from pathlib import Path
 
 from ncu_batch.engines.ncu.find import find_nsys
 from ncu_batch.engines.ncu.nsys import export
-from ncu_batch.formats.exports.launches import Export
-from ncu_batch.formats.exports.source import Source
+from ncu_batch.formats.exports.launches import Export, launch_columns
+from ncu_batch.formats.exports.source import Options, Source
 from ncu_batch.formats.trace import read_trace
-from ncu_batch.importers.reading import Options, launch_columns
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.words import counted
 

@@ -1,4 +1,4 @@
-"""Turns imported files into a result: selects launches and metrics, and adds the warnings."""
+"""Turns imported files into a result: selects launches and metrics, joins the files, and adds the warnings."""
 
 import difflib
 import os
@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from ncu_batch.formats.exports.launches import Export
+from ncu_batch.formats.exports.source import Options
 from ncu_batch.importers.files import STDIN, read_file, title_of
-from ncu_batch.importers.joining import join
-from ncu_batch.importers.reading import Options
 from ncu_batch.metrics.chips import chip_of
 from ncu_batch.metrics.counters import HMMA, is_additive
 from ncu_batch.metrics.derived import derive
@@ -18,7 +18,8 @@ from ncu_batch.metrics.formulas import HMMA_NOTE, NAMED, plain
 from ncu_batch.metrics.rates import counts_from_rates
 from ncu_batch.model.details import Details
 from ncu_batch.model.errors import BadInput
-from ncu_batch.model.formula import Formula
+from ncu_batch.model.formula import Formula, Term
+from ncu_batch.model.launch import Floats
 from ncu_batch.model.request import Scope
 from ncu_batch.model.words import counted
 from ncu_batch.report.data import total_json
@@ -52,13 +53,14 @@ def load_files(
         if export.rounded.intersection(formula.counters)
     }
     parts = [replace(part, formulas=_in_order(part.formulas, names)) for part in parts]
-    whole = parts[0] if len(parts) == 1 else Result(counted(len(parts), "file"), *join(parts))
+    whole = parts[0] if len(parts) == 1 else Result(counted(len(parts), "file"), *_joined(parts))
     inexact = [name for name in names if name in rounded]
-    details = Details(
-        scope=scope.selection() or None,
-        rounded=tuple(inexact),
-        files=tuple(_file_json(part, export) for part, export in zip(parts, exports, strict=True)),
-    )
+    files = [
+        {"file": part.title, "form": export.form, "launches": part.launches, "kernels": part.kernels}
+        | {"totals": {name: total_json(total) for name, total in part.totals.items()}}
+        for part, export in zip(parts, exports, strict=True)
+    ]
+    details = Details(scope=scope.selection() or None, rounded=tuple(inexact), files=tuple(files))
     warnings = (*(warning for part in parts for warning in part.warnings), *_warnings(paths, parts, names, inexact))
     formulas = _in_order(whole.formulas, names)
     return Result(whole.title, whole.table, formulas, warnings, tuple(_notes(whole)), details)
@@ -120,6 +122,38 @@ def _result(path: str, export: Export, formulas: tuple[Formula, ...]) -> Result:
     return Result(title, LaunchTable(export.launches, export.values, cut_off=bool(export.gaps)), formulas, warnings)
 
 
+def _joined(parts: Sequence[Result]) -> tuple[LaunchTable, tuple[Formula, ...]]:
+    """Returns all launches, each with its `file`. A launch is missing from a metric that its own file does not give."""
+    tables = [part.table.launches.assign(file=part.title) for part in parts]
+    if any("count" in table for table in tables):
+        tables = [table.assign(count=part.table.counts) for table, part in zip(tables, parts, strict=True)]
+    launches = pd.concat(tables, ignore_index=True)
+    texts = [name for name in ("kernel", "name", "process", "grid", "block", "file") if name in launches]
+    values: dict[str, Floats] = {}
+    formulas = []
+    for name in dict.fromkeys(formula.name for part in parts for formula in part.formulas):
+        own = [next((formula for formula in part.formulas if formula.name == name), None) for part in parts]
+        present = [formula for formula in own if formula]
+        # Files may reach one metric through different counters, so it gets columns of its own.
+        alike = len({formula.terms for formula in present}) == 1 and (None not in own or name in present[0].counters)
+        terms = []
+        for term in dict.fromkeys(term for formula in present for term in formula.terms):
+            terms.append(term if alike else replace(term, counter=f"{name}: {term.counter}"))
+            pieces = [_column(part.table, formula, term) for part, formula in zip(parts, own, strict=True)]
+            values[terms[-1].counter] = np.concatenate(pieces)
+        uncollected = tuple(dict.fromkeys(part for formula in present for part in formula.uncollected))
+        formulas.append(replace(present[0], terms=tuple(terms), uncollected=uncollected))
+    cut_off = any(part.table.cut_off for part in parts)
+    return LaunchTable(launches.astype(dict.fromkeys(texts, "category")), values, cut_off=cut_off), tuple(formulas)
+
+
+def _column(table: LaunchTable, formula: Formula | None, term: Term) -> Floats:
+    if formula is None:
+        return np.full(len(table.launches), np.nan)
+    # The zeros hide nothing: this file counts that work under another term, or lists it as not collected.
+    return table.column(term.counter) if term in formula.terms else np.zeros(len(table.launches))
+
+
 def _chosen(parts: list[Result], metrics: Sequence[str]) -> list[str]:
     found = dict.fromkeys(formula.name for part in parts for formula in part.formulas)
     if not found:
@@ -151,12 +185,6 @@ def _chosen(parts: list[Result], metrics: Sequence[str]) -> list[str]:
 def _in_order(formulas: tuple[Formula, ...], names: list[str]) -> tuple[Formula, ...]:
     by_name = {formula.name: formula for formula in formulas}
     return tuple(by_name[name] for name in names if name in by_name)
-
-
-def _file_json(part: Result, export: Export) -> dict[str, object]:
-    totals = {name: total_json(total) for name, total in part.totals.items()}
-    counts = {"launches": part.launches, "kernels": part.kernels}
-    return {"file": part.title, "form": export.form, **counts, "totals": totals}
 
 
 def _warnings(paths: list[str], parts: list[Result], names: list[str], rounded: list[str]) -> Iterator[str]:

@@ -4,10 +4,9 @@ import re
 
 import msgspec
 
-from ncu_batch.formats.exports.fields import Field
+from ncu_batch.formats.exports.cells import Field
 from ncu_batch.formats.exports.launches import Export, Forms, Launch
-from ncu_batch.formats.exports.source import Source, whole_text
-from ncu_batch.importers.reading import Options
+from ncu_batch.formats.exports.source import Options, Source, whole_text
 from ncu_batch.metrics.counters import NCU_DURATION
 from ncu_batch.model.errors import BadInput
 
@@ -63,4 +62,4 @@ def read(source: Source, options: Options) -> Export:
         sizes = str(given.grid or ""), str(given.block or "")
         row = launches.add(Launch(event.name, "", str(given.device), str(given.stream), *sizes))
         launches.put(row, _MICROSECONDS, "" if event.dur is None else str(event.dur), 1)
-    return launches.export([], [])
+    return launches.export()

@@ -15,8 +15,8 @@ from ncu_batch.model.errors import BadInput
 from ncu_batch.model.request import CLOCK_CONTROLS, STRATEGIES, Request, Scope, parse_seconds, parse_steps
 from ncu_batch.model.words import printable
 from ncu_batch.sweep import values
-from ncu_batch.sweep.definition import MOST_RUNS, Case, Slurm, Sweep, Variables, key_of
 from ncu_batch.sweep.document import LineError, Value, read_document
+from ncu_batch.sweep.folder import MOST_RUNS, Case, Slurm, Sweep, Variables, key_of
 from ncu_batch.sweep.values import T, read
 
 _SINGLE: dict[str, Callable[[str], Any]] = {
@@ -24,18 +24,12 @@ _SINGLE: dict[str, Callable[[str], Any]] = {
     "max_launches": values.whole,
     "strategy": values.one_of(STRATEGIES),
     "engine": values.one_of(("auto", *engines.MODULES)),
-    "timed_steps": lambda text: values.whole(text, 0),
-    "verify": values.switch,
-    "deterministic": values.switch,
-    "annotate": values.switch,
     "clock_control": values.one_of(CLOCK_CONTROLS),
-    "retries": lambda text: values.whole(text, 0),
-    "fallback": values.switch,
     "max_starts": lambda text: values.whole(text, 2),
-    "kernel_timeout": parse_seconds,
-    "attempt_timeout": parse_seconds,
-    "samples": values.product,
-    "tokens": values.product,
+    **dict.fromkeys(("timed_steps", "retries"), lambda text: values.whole(text, 0)),
+    **dict.fromkeys(("verify", "deterministic", "annotate", "fallback"), values.switch),
+    **dict.fromkeys(("kernel_timeout", "attempt_timeout"), parse_seconds),
+    **dict.fromkeys(("samples", "tokens"), values.product),
 }
 _SEVERAL = ("nvtx", "kernel", "exclude")
 _SHARED = ("command", "folder", "env", "matrix", "metrics", "peak", "repeats", "before_each", *_SINGLE, *_SEVERAL)

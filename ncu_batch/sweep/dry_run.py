@@ -22,7 +22,7 @@ from ncu_batch.model.words import counted, printable, span
 from ncu_batch.report.data import FORMAT
 from ncu_batch.report.sweep.models import Model, SweepRun
 from ncu_batch.report.table import write_table
-from ncu_batch.sweep.definition import Sweep
+from ncu_batch.sweep.folder import Sweep
 from ncu_batch.sweep.loading import open_sweep
 from ncu_batch.sweep.progress import count_states
 

@@ -14,8 +14,7 @@ from ncu_batch.model.errors import Error
 from ncu_batch.report.sweep.models import Model, SweepRun
 from ncu_batch.runs import open_run
 from ncu_batch.store.folder import RunFolder
-from ncu_batch.sweep.definition import Case, Sweep
-from ncu_batch.sweep.folder import SweepFolder
+from ncu_batch.sweep.folder import Case, Sweep, SweepFolder
 from ncu_batch.sweep.summary import SummarisedResult, Summary, digest_of, read_summary, summarise, write_summary
 
 _WORTH_FORKING = 50  # runs, each of which takes 20 to 40 ms

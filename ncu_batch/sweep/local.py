@@ -15,7 +15,7 @@ from ncu_batch.execution.start import how_it_ended
 from ncu_batch.model.errors import BadInput
 from ncu_batch.process.gpu import visible_gpus
 from ncu_batch.sweep import schedule
-from ncu_batch.sweep.definition import Sweep, Variables
+from ncu_batch.sweep.folder import Sweep, Variables
 from ncu_batch.sweep.progress import Progress
 from ncu_batch.sweep.schedule import Turn
 from ncu_batch.sweep.worker import Worker

@@ -16,8 +16,7 @@ from ncu_batch.report.sweep.models import SweepRun
 from ncu_batch.report.text import headline
 from ncu_batch.store.files import read_json
 from ncu_batch.store.folder import RunFolder
-from ncu_batch.sweep.definition import LIMITS, Sweep, picked
-from ncu_batch.sweep.folder import SweepFolder
+from ncu_batch.sweep.folder import LIMITS, Sweep, SweepFolder, picked
 from ncu_batch.sweep.loading import quick_run
 from ncu_batch.sweep.schedule import Turn
 

@@ -21,8 +21,7 @@ from ncu_batch.store.fingerprints import fingerprints
 from ncu_batch.store.folder import RESULTS, RunFolder, fresh_path
 from ncu_batch.store.lock import writing
 from ncu_batch.sweep import config, local, slurm
-from ncu_batch.sweep.definition import MOST_RUNS, Case, Sweep, Variables, key_of
-from ncu_batch.sweep.folder import Damaged, SweepFolder
+from ncu_batch.sweep.folder import MOST_RUNS, Case, Damaged, Sweep, SweepFolder, Variables, key_of
 from ncu_batch.sweep.loading import open_sweep, sweep_state
 from ncu_batch.sweep.progress import Progress
 from ncu_batch.sweep.schedule import Turn

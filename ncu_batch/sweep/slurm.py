@@ -23,8 +23,7 @@ from ncu_batch.process.command import call
 from ncu_batch.report.sweep.models import SweepRun
 from ncu_batch.store.folder import RunFolder
 from ncu_batch.sweep import config
-from ncu_batch.sweep.definition import Case, Slurm
-from ncu_batch.sweep.folder import SweepFolder
+from ncu_batch.sweep.folder import Case, Slurm, SweepFolder
 from ncu_batch.sweep.loading import quick_run
 from ncu_batch.sweep.progress import Progress
 from ncu_batch.sweep.schedule import Turn

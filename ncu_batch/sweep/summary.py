@@ -21,7 +21,7 @@ from ncu_batch.model.formula import Formula
 from ncu_batch.runs import StoredRun, load
 from ncu_batch.store.cache import keep, recall
 from ncu_batch.store.files import replacing
-from ncu_batch.sweep.definition import Case
+from ncu_batch.sweep.folder import Case
 from ncu_batch.totals.breakdown import analytic_total
 from ncu_batch.totals.table import LaunchTable, Result, Total
 

@@ -16,8 +16,7 @@ from ncu_batch.execution.session import RunOptions
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.process.threads import ONE_THREAD
 from ncu_batch.store.folder import RunFolder
-from ncu_batch.sweep.definition import TUNABLE, Case, picked
-from ncu_batch.sweep.folder import SweepFolder
+from ncu_batch.sweep.folder import TUNABLE, Case, SweepFolder, picked
 from ncu_batch.sweep.loading import quick_run
 from ncu_batch.sweep.schedule import Turn
 

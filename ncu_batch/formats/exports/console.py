@@ -13,9 +13,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
-from ncu_batch.formats.exports.fields import LABELS, RATE_LABEL, field_of
+from ncu_batch.formats.exports.cells import LABELS, RATE_LABEL, field_of, whole_number
 from ncu_batch.formats.exports.launches import LEARNING_ROWS, UNNAMED, Forms, Launch, Launches
-from ncu_batch.formats.exports.numbers import whole_number
 from ncu_batch.metrics.counters import is_additive
 from ncu_batch.model.errors import BadInput
 
@@ -92,13 +91,13 @@ class Console:
         indent = r" {2,3}\S" if len(last) == len(self._rule) else r" {2,5}\S"
         self._cut |= "\n" in text[end:] and bool(re.match(indent, last))
 
-    def finish(self) -> tuple[bool, bool]:
-        """Returns whether the log was cut off, and whether it merely may be."""
-        if self._launches is None:
-            return False, False
-        cut = self._in_table or not self._labels
-        partial = self._launches.drop_if_partial(self._row, self._labels, self._earlier_labels, cut)
-        return self._cut or cut or partial, self._at_risk
+    def finish(self) -> None:
+        """Notes whether the log was cut off, and whether it merely may be."""
+        if self._launches:
+            cut = self._in_table or not self._labels
+            partial = self._launches.drop_if_partial(self._row, self._labels, self._earlier_labels, cut)
+            self._forms.cut |= self._cut or cut or partial
+            self._forms.may_be_cut |= self._at_risk
 
     def _unwrapped(self, text: str) -> str:
         """Joins the lines that a terminal wrapped. Empty lines take their place, so line numbers hold."""

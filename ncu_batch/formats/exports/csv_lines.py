@@ -3,10 +3,10 @@
 import re
 from itertools import pairwise
 
+from ncu_batch.formats.exports.cells import is_missing
 from ncu_batch.formats.exports.launches import Forms
 from ncu_batch.formats.exports.ncu_csv import ncu_table
 from ncu_batch.formats.exports.nsys_stats import TITLE, NsysReports
-from ncu_batch.formats.exports.numbers import is_missing
 from ncu_batch.formats.exports.table import Header, Table, is_number, split
 from ncu_batch.model.errors import BadInput
 
@@ -23,7 +23,6 @@ class CsvLines:
     def __init__(self, forms: Forms) -> None:
         self.table: Table | None = None
         self.delimiter = ","
-        self.broken: list[int] = []  # the lines of rows that could not be read
         self.other_report = ""  # what the first table without kernels was
         self._forms, self._header, self._quoted, self._needed = forms, "", False, 0
         self._is_ncu = False
@@ -49,8 +48,7 @@ class CsvLines:
         cells += [""] * (self.table.width - len(cells)) + [""]
         if not self.table.take(cells, number):
             return False
-        if self._unfinished:
-            self._give_up()
+        self._give_up()
         self._last_row, self._last_text, self._other_width = cells, line, -1
         return True
 
@@ -79,11 +77,11 @@ class CsvLines:
             self._unfinished, self._start = line, number
         return bool(self._unfinished)
 
-    def finish(self, last_line: str, number: int, cut_off: bool) -> tuple[bool, bool]:
-        """Reads a last line that has no newline. Returns whether the file was cut, and whether it merely may be."""
+    def finish(self, last_line: str, number: int, cut_off: bool) -> None:
+        """Reads a last line that has no newline. Notes whether the file was cut, and whether it merely may be."""
         if self.table is None:
             self._take_header(last_line)
-            return False, False
+            return
         self._needed = self._needed if self.table.ragged else self.table.width
         cells = self._split(last_line)
         # Where compressed data broke off, a row that looks whole may not be.
@@ -93,13 +91,13 @@ class CsvLines:
             alike = re.fullmatch(r'".*' if self._quoted else rf"[\d.]+(?:\{self.delimiter}.*)?", last_line)
             if cut_off or (not self.take_other(last_line, number) and self._last_row and alike):
                 self._unfinished += last_line
-        fragment = self._unfinished and split(
-            self._unfinished + '"' * (self._unfinished.count('"') % 2), self.delimiter
-        )
-        cut = (self.table is not None and self.table.finish(fragment or [])) or bool(self._unfinished)
+        closed = self._unfinished + '"' * (self._unfinished.count('"') % 2)
+        fragment = split(closed, self.delimiter) if closed else []
+        cut = (self.table is not None and self.table.finish(fragment)) or bool(self._unfinished)
         # Without quotes, a value that has lost its last digits looks like any other.
         ends_in_value = is_row and self.table.last_value == len(cells) - 1 and not last_line.rstrip().endswith('"')
-        return cut, ends_in_value and not cut
+        self._forms.cut |= cut
+        self._forms.may_be_cut |= ends_in_value and not cut
 
     def _split(self, line: str) -> list[str]:
         if self.delimiter != " " or self.table is None:
@@ -141,7 +139,7 @@ class CsvLines:
 
     def _give_up(self) -> None:
         if self._unfinished:
-            self.broken.append(self._start)
+            self._forms.broken.append(self._start)
         self._unfinished = ""
 
     def _take_header(self, line: str) -> bool:

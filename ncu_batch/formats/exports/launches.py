@@ -5,7 +5,7 @@ import re
 import sys
 from array import array
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ncu_batch.formats.exports.fields import Field
-from ncu_batch.formats.exports.numbers import Ambiguous, Numbers, is_missing, whole_number
+from ncu_batch.formats.exports.cells import Ambiguous, Field, Numbers, is_missing, whole_number
 from ncu_batch.metrics.counters import NCU_DURATION, is_additive
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.launch import Floats, Indices, text_column
@@ -42,6 +41,13 @@ class Export:
     gaps: tuple[str, ...] = ()  # reasons to believe that launches are absent
     warnings: tuple[str, ...] = ()
     from_rates: frozenset[str] = frozenset()  # counters that the file gives only as rates
+
+
+def launch_columns(launches: pd.DataFrame) -> pd.DataFrame:
+    """Returns the columns that an import keeps, with `process` in place of `pid`."""
+    process = launches["pid"].astype("category").cat.rename_categories(lambda pid: f"pid {pid}")
+    kept = ["kernel", "name", "process", "device", "stream", "grid", "block", "duration"]
+    return launches.assign(process=process)[kept].reset_index(drop=True)
 
 
 def too_large(amount: str) -> BadInput:
@@ -154,7 +160,7 @@ class Launches:
             self.counts[row] = 0
         return partial
 
-    def export(self, gaps: list[str], warnings: list[str]) -> Export:
+    def export(self, cut: bool = False, may_be_cut: bool = False, gaps: Sequence[str] = ()) -> Export:
         for cell in self._ambiguous:
             if self.counts[cell[0]]:
                 self.put(*cell, at_end=True)
@@ -168,15 +174,16 @@ class Launches:
             table["duration"] = values[NCU_DURATION]
         capabilities = {_capability(distinct[place].capability) for place in np.unique(places).tolist()}
         capability = capabilities.pop() if len(capabilities) == 1 else None
-        told = (*self.warnings, *warnings)
-        return Export(self.form, table, values, frozenset(self._rounded), capability, gaps=tuple(gaps), warnings=told)
+        gaps, told = (*[CUT_OFF] * cut, *gaps), (*self.warnings, *[NO_NEWLINE] * may_be_cut)
+        return Export(self.form, table, values, frozenset(self._rounded), capability, gaps=gaps, warnings=told)
 
 
 class Forms(dict[str, Launches]):
-    """A file's launches, by the form in which they are printed."""
+    """A file's launches, by the form in which they are printed, and the damage that its readers found."""
 
     def __init__(self, decimal: str | None) -> None:
-        self.numbers = Numbers(decimal)
+        self.numbers, self.cut, self.may_be_cut = Numbers(decimal), False, False
+        self.broken: list[int] = []  # the lines of rows that could not be read
 
     def __missing__(self, form: str) -> Launches:
         return self.setdefault(form, Launches(form, self.numbers))

@@ -3,9 +3,8 @@
 import sys
 from operator import itemgetter
 
-from ncu_batch.formats.exports.fields import field_of
+from ncu_batch.formats.exports.cells import field_of, whole_number
 from ncu_batch.formats.exports.launches import LEARNING_ROWS, UNNAMED, Forms, Launches
-from ncu_batch.formats.exports.numbers import whole_number
 from ncu_batch.formats.exports.table import Header, Table, names_a_kernel
 from ncu_batch.metrics.counters import is_additive
 from ncu_batch.model.errors import BadInput

@@ -4,9 +4,8 @@ import os
 import re
 from array import array
 
-from ncu_batch.formats.exports.fields import field_of
+from ncu_batch.formats.exports.cells import field_of, whole_number
 from ncu_batch.formats.exports.launches import UNNAMED, Forms, Launch, Launches
-from ncu_batch.formats.exports.numbers import whole_number
 from ncu_batch.formats.exports.table import Header, Table, is_number, names_a_kernel
 from ncu_batch.metrics.counters import NCU_DURATION
 from ncu_batch.model.errors import BadInput

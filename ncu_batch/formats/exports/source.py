@@ -10,6 +10,7 @@ import sys
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +34,20 @@ _OPENERS: dict[bytes, Callable[[Any], Any]] = {
 }  # an .ncu-repz is an .ncu-rep under zstd
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _COLOUR = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\)|\([AB0])")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user asked of a file."""
+
+    path: str
+    counters: bool  # whether the counters' values are wanted, or only the launches
+    decimal: str | None = None
+    nsys: str | None = None
+
+    def refuse_counters(self, what: str) -> None:
+        if self.counters:
+            raise BadInput(f"this is {what}, which has times but no counters. Use: ncu-batch kernels {self.path}")
 
 
 class Source(io.RawIOBase):
@@ -87,15 +102,11 @@ def unpacked(stream: Any) -> Source:
 
 def whole_text(source: Source) -> str:
     """Returns all of the text, for a format that cannot be read in blocks."""
-    stream, blocks = _text_stream(source, newline=None), []
+    stream, blocks = io.TextIOWrapper(io.BufferedReader(source), source.encoding, "replace"), []
     while block := stream.read(BLOCK):
         _check_size(source, LARGEST_WHOLE)
         blocks.append(block)
     return _plain("".join(blocks))
-
-
-def _text_stream(source: Source, newline: str | None) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BufferedReader(source), source.encoding, "replace", newline)
 
 
 def _check_size(source: Source, limit: int) -> None:
@@ -105,7 +116,7 @@ def _check_size(source: Source, limit: int) -> None:
 
 def text_blocks(source: Source, limit: int) -> Iterator[str]:
     """Yields the text in blocks of whole lines. Only the last block can lack its final newline."""
-    stream = _text_stream(source, newline="")
+    stream = io.TextIOWrapper(io.BufferedReader(source), source.encoding, "replace", newline="")
     while text := stream.read(BLOCK):
         _check_size(source, limit)
         # End after an empty line or a section's title, if one is near: no wrapped line goes on there.

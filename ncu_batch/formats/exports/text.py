@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ncu_batch.formats.exports.console import Console
 from ncu_batch.formats.exports.csv_lines import NCU_HEADER, CsvLines
-from ncu_batch.formats.exports.launches import CUT_OFF, MOST_LAUNCHES, NO_NEWLINE, Export, Forms, too_large
+from ncu_batch.formats.exports.launches import MOST_LAUNCHES, Export, Forms, too_large
 from ncu_batch.formats.exports.messages import Messages
 from ncu_batch.formats.exports.prefixes import Prefixes
 from ncu_batch.formats.exports.source import BLOCK, UNPACK_FIRST, Source, text_blocks
@@ -40,9 +40,11 @@ def read_text(source: Source, decimal: str | None = None) -> Export:
         # Nobody should wait minutes for a refusal that the start of the file foretells.
         if rows > MOST_LAUNCHES / 50 and rows * source.size > 1.5 * MOST_LAUNCHES * source.position:
             raise too_large(f"about {rows * source.size // source.position:,} launches, judged by its start")
-    ends = [each.finish(number, source.cut_off) for each in ranks.values()]
-    cut, at_risk = source.cut_off or any(end[0] for end in ends), any(end[1] for end in ends)
-    broken = sorted(line for each in ranks.values() for line in each.tables.broken)
+    for each in ranks.values():
+        each.tables.finish(each.last_line, number, source.cut_off)
+        each.console.finish()
+        each.tables.nsys.drop_repeats()
+    cut, broken = source.cut_off or forms.cut, sorted(forms.broken)
     filled = {form: launches for form, launches in forms.items() if any(launches.counts)}
     if len(filled) > 1:
         raise BadInput(
@@ -55,20 +57,20 @@ def read_text(source: Source, decimal: str | None = None) -> Export:
         other_report = max((each.tables.other_report for each in ranks.values()), default="")
         raise BadInput(messages.cause() or _why_no_launch(other_report, bool(forms), empty))
     [launches] = filled.values()
-    gaps = [CUT_OFF] * cut + messages.gaps(sum(launches.counts))
+    gaps = messages.gaps(sum(launches.counts))
     if broken:
         more = f" and {len(broken) - 1:,} more are" if len(broken) > 1 else " is"
         gaps.append(f"the row at line {broken[0]}{more} broken or cut off, and left out")
-    return launches.export(gaps, [NO_NEWLINE] if at_risk else [])
+    return launches.export(cut, forms.may_be_cut, gaps)
 
 
 class _Output:
     """The lines that one rank printed."""
 
     def __init__(self, forms: Forms, messages: Messages) -> None:
-        self.tables, self._console, self._messages = CsvLines(forms), Console(forms), messages
+        self.tables, self.console, self._messages = CsvLines(forms), Console(forms), messages
         self._forms = forms
-        self._last_line = ""  # if it has no newline
+        self.last_line = ""  # if it has no newline
 
     def take(self, block: str, numbers: Sequence[int], cut_off: bool) -> None:
         tables, messages = self.tables, self._messages
@@ -81,17 +83,11 @@ class _Output:
                 continue
             others.append(line)
             places.append(number)
-        self._last_line = "" if messages.take(last_line) else last_line
-        rest = "\n".join([*others, "" if tables.table or cut_off else self._last_line])
+        self.last_line = "" if messages.take(last_line) else last_line
+        rest = "\n".join([*others, "" if tables.table or cut_off else self.last_line])
         if not any(launches.counts for launches in self._forms.values()):
             messages.take_block(block)
-        self._console.take(rest, [*places, numbers[-1]])
-
-    def finish(self, number: int, cut_off: bool) -> tuple[bool, bool]:
-        """Returns whether the output was cut off, and whether it merely may be."""
-        tables, console = self.tables.finish(self._last_line, number, cut_off), self._console.finish()
-        self.tables.nsys.drop_repeats()
-        return tables[0] or console[0], tables[1] or console[1]
+        self.console.take(rest, [*places, numbers[-1]])
 
 
 def _why_no_launch(other_report: str, has_header: bool, empty: bool) -> str:
