@@ -4,7 +4,15 @@ import shlex
 
 from ncu_batch.totals.table import Result
 
-_TOOLS = {"gpu": "GPU", "driver": "driver", "ncu": "ncu", "nsys": "nsys", "ncu_batch": "ncu-batch", "commit": "commit"}
+_TOOLS = {
+    "gpu": "GPU",
+    "driver": "driver",
+    "ncu": "ncu",
+    "nsys": "nsys",
+    "cupti": "CUPTI",
+    "ncu_batch": "ncu-batch",
+    "commit": "commit",
+}
 
 
 def setup_of(result: Result) -> dict[str, str]:

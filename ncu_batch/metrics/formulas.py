@@ -14,7 +14,7 @@ NAMED = {
     "cuda_core_flops": "floating-point operations outside tensor cores: add + mul + 2 x fma, split by type",
     "dram_bytes": "bytes read from and written to device memory",
     "l2_bytes": "bytes requested of the L2 cache",
-    "time": "the launches' own durations, as nsys timed them",
+    "time": "the launches' own durations on the GPU",
 }
 HMMA_NOTE = f"{HMMA} counts instructions, not FLOPs, and no fixed factor converts them after Volta: use tensor_flops."
 # ncu computes these itself and --query-metrics leaves them out.

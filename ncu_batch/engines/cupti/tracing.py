@@ -44,6 +44,7 @@ def read_execution(processes: Sequence[ProcessRecords], counters: Sequence[str],
     )
     end = int(np.nanmax([0, *launches["issued"].iloc[-1:], (launches["start"] + launches["duration"]).max()]))
     regions = [(p.pid, each["time"] - origin, each["opens"]) for p in processes for each in p.events["region"]]
+    cards = [card for process in processes for card in process.events["card"]]
     copies = np.concatenate([process.copies for process in processes])
     copies = copies[copies["start"] > 0]
     trace = Trace(
@@ -54,6 +55,7 @@ def read_execution(processes: Sequence[ProcessRecords], counters: Sequence[str],
         unflushed_pids=frozenset(),
         own_contexts=False,
         end=end,
+        card={key: card[key] for card in cards[:1] for key in ("multiprocessors", "clock_mhz")},
         copies=pd.DataFrame({"start": copies["start"] - origin, "duration": copies["end"] - copies["start"]}),
     )
     return Execution(trace, origin, pd.DataFrame(values, columns=list(counters), dtype=np.float64), gaps)

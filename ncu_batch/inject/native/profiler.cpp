@@ -63,13 +63,15 @@ Profiler::Config& Profiler::config(CounterSet counters) {
   return configs_[counters] = std::move(made);
 }
 
-CounterSet Profiler::fitting(CounterSet wanted) {
-  if (const auto known = fitting_.find(wanted); known != fitting_.end()) return known->second;
-  CounterSet taken = wanted && config(wanted).one_pass ? wanted : 0;
+CounterSet Profiler::fitting(CounterSet wanted, CounterSet taken) {
+  const std::pair key(wanted, taken);
+  if (const auto known = fitting_.find(key); known != fitting_.end()) return known->second;
+  wanted |= taken;
+  if (wanted && config(wanted).one_pass) taken = wanted;
   for (CounterSet bit = 1; bit && taken != wanted; bit <<= 1U) {
     if ((wanted & bit) && config(taken | bit).one_pass) taken |= bit;
   }
-  return fitting_[wanted] = taken;
+  return fitting_[key] = taken;
 }
 
 void Profiler::enable() {
@@ -85,18 +87,15 @@ void Profiler::enable() {
 }
 
 void Profiler::start(CounterSet counters) {
-  if (getenv("NB_REENABLE") && counters != counters_) disable();
+  // An enabled profiler keeps its first configuration. It accepts another, and then reads the new counters as NaN.
+  if (counters != counters_) disable();
   if (!object_) enable();
   Config& chosen = config(counters);
   PARAMETERS(CUpti_RangeProfiler_GetCounterDataSize_Params, size);
   size.pRangeProfilerObject = object_;
-  // CUPTI lays out every later image for the counters of the first, so each has room for all.
-  std::vector<const char*> all;
-  for (const std::string& name : order()->counters) all.push_back(name.c_str());
-  if (getenv("NB_REENABLE")) all = chosen.names;
-  size.pMetricNames = all.data();
-  size.numMetrics = all.size();
-  size.maxNumOfRanges = size.maxNumRangeTreeNodes = capacity_;
+  size.pMetricNames = chosen.names.data();
+  size.numMetrics = chosen.names.size();
+  size.maxNumOfRanges = size.maxNumRangeTreeNodes = most_ranges;
   CUPTI(cuptiRangeProfilerGetCounterDataSize, &size);
   data_.assign(size.counterDataSize, 0);
 
@@ -115,7 +114,7 @@ void Profiler::start(CounterSet counters) {
   settings.pCounterDataImage = data_.data();
   settings.range = CUPTI_UserRange;
   settings.replayMode = CUPTI_UserReplay;
-  settings.maxRangesPerPass = capacity_;
+  settings.maxRangesPerPass = most_ranges;
   settings.numNestingLevels = settings.minNestingLevel = settings.targetNestingLevel = 1;
   CUPTI(cuptiRangeProfilerSetConfig, &settings);
 
@@ -129,7 +128,7 @@ void Profiler::start(CounterSet counters) {
 void Profiler::open_range(uint32_t id, CounterSet counters) {
   if (!is_open_) DRIVER(cuCtxSynchronize, );  // what was launched outside any range must not run into this one
   close_range();
-  if (counters != counters_ || ranges_.size() == capacity_ || now() - started_at_ > longest_undecoded) decode();
+  if (counters != counters_ || ranges_.size() == most_ranges || now() - started_at_ > longest_undecoded) decode();
   if (ranges_.empty()) start(counters);
   const std::string name = std::to_string(id);
   PARAMETERS(CUpti_RangeProfiler_PushRange_Params, push);
@@ -156,8 +155,6 @@ void Profiler::decode() {
   if (ranges_.empty()) return;
   const auto ranges = std::exchange(ranges_, {});
   const auto launches = std::exchange(launches_, {});
-  // A large image is slow to prepare, which hurts where the counters change every few launches.
-  capacity_ = static_cast<uint32_t>(std::min<size_t>(4 * ranges.size(), most_ranges));
   PARAMETERS(CUpti_RangeProfiler_Stop_Params, stop);
   stop.pRangeProfilerObject = object_;
   CUPTI(cuptiRangeProfilerStop, &stop);

@@ -12,8 +12,8 @@ class Profiler {
  public:
   Profiler(CUcontext context, CUdevice device);
 
-  // As many of these counters as fit one pass, the first ones first.
-  CounterSet fitting(CounterSet wanted);
+  // Adds to `taken` as many of the wanted counters as fit one pass, the first ones first.
+  CounterSet fitting(CounterSet wanted, CounterSet taken = 0);
   CounterSet counters() const { return counters_; }
   bool is_enabled() const { return object_ != nullptr; }
   uint32_t range() const { return is_open_ ? ranges_.back() : 0; }
@@ -45,12 +45,11 @@ class Profiler {
   CUcontext context_;
   std::string chip_;
   std::map<CounterSet, Config> configs_;
-  std::map<CounterSet, CounterSet> fitting_;
+  std::map<std::pair<CounterSet, CounterSet>, CounterSet> fitting_;
   CUpti_RangeProfiler_Object* object_ = nullptr;
   std::vector<uint8_t> data_;
   CounterSet counters_ = 0;
   std::vector<uint32_t> ranges_, launches_;  // not yet decoded
-  uint32_t capacity_ = most_ranges;
   bool is_open_ = false;
   uint64_t opened_at_ = 0, started_at_ = 0;
 };

@@ -15,6 +15,14 @@ constexpr uint64_t second = 1'000'000'000;
 // Processes tell each other, and ncu-batch tells them, through files that exist or not.
 bool is_signalled(const char* name) { return access((order()->scratch + '/' + name).c_str(), F_OK) == 0; }
 
+// A card with no known data sheet gets its peak from these.
+void describe_card(CUdevice device) {
+  int multiprocessors = 0, kilohertz = 0;
+  DRIVER_TRY(cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+  DRIVER_TRY(cuDeviceGetAttribute, &kilohertz, CU_DEVICE_ATTRIBUTE_CLOCK_RATE, device);
+  Event("card").with("multiprocessors", multiprocessors).with("clock_mhz", kilohertz / 1000).write();
+}
+
 // Labels know autograd's threads by their names.
 void name_thread() {
   thread_local bool named = false;
@@ -41,6 +49,7 @@ Session::Context& Session::context(CUcontext handle) {
   if (is_new) {
     const CurrentContext current(handle);
     DRIVER(cuCtxGetDevice, &place->second.device);
+    describe_card(place->second.device);
   }
   return place->second;
 }
@@ -110,9 +119,8 @@ void Session::place_boundary(CUcontext handle, Context& own, const Work& work) {
   const bool forced = (needed || (work.delay && profiler.counters())) && (!is_open || !is_covered);
   if (!chosen && !forced) return;
 
-  // Changing the counters costs five boundaries, so those in use stay while there is room.
-  const CounterSet both = needed | profiler.counters();
-  const CounterSet counters = profiler.fitting(both) == both ? both : needed;
+  // Changing the counters costs a hundred boundaries, so the pass is filled with others that the program has needed.
+  const CounterSet counters = is_covered ? profiler.counters() : profiler.fitting(own.needs, needed);
   wait_in_boundary([&] { profiler.open_range(++ranges_, counters); });
 }
 
@@ -200,7 +208,8 @@ void Session::region_opens() {
     if (!own.needs || own.failed || order()->isolate || !captures_.empty()) continue;
     guarded(own, [&] {
       const CurrentContext current(entry.first);
-      place_boundary(entry.first, own, Work{0, 0, own.needs});
+      const bool is_set_up = own.profiler && own.profiler->is_enabled();
+      place_boundary(entry.first, own, Work{0, 0, is_set_up ? own.profiler->counters() : own.needs});
     });
   }
 }
@@ -212,6 +221,8 @@ void Session::region_closes() {
     Event("region").with("opens", false).with("time", now()).write();
   }
   if (window_ != Window::over) save();
+  // Letting go stalls the GPU for a moment. From our thread, that could fall inside the timed steps.
+  if (order()->wait_for_region && captures_.empty()) release();
 }
 
 void Session::context_ends(CUcontext handle) {

@@ -154,6 +154,10 @@ CUptiResult cuptiRangeProfilerSetConfig(CUpti_RangeProfiler_SetConfig_Params* gi
   REAL(cuptiProfilerHostGetNumOfPasses)(&passes);
   const bool never_replays = given->range == CUPTI_UserRange && given->replayMode == CUPTI_UserReplay;
   if (profiler.is_started || passes.numOfPasses != 1 || !never_replays) return CUPTI_ERROR_INVALID_OPERATION;
+  // The real one keeps its first configuration until it is disabled, and reads another's counters as NaN.
+  const bool differs =
+      profiler.counters != configured()[given->pConfig] || profiler.most_ranges != given->maxRangesPerPass;
+  if (profiler.image && differs) return CUPTI_ERROR_INVALID_OPERATION;
   profiler.counters = configured()[given->pConfig];
   profiler.most_ranges = given->maxRangesPerPass;
   profiler.image = given->pCounterDataImage;
