@@ -82,7 +82,7 @@ def _new_job(request: Request, machine: Machine, options: RunOptions) -> tuple[J
 
 
 def _with_setup(job: Job, name: str, setup: Setup) -> Job:
-    environment = replace(job.environment, **setup.versions)  # type: ignore[arg-type]
+    environment = job.environment.with_versions(setup.versions)
     return replace(job, environment=environment, resolved=job.resolved | {name: setup.formulas})
 
 

@@ -74,7 +74,7 @@ def check_unchanged(job: Job, inventory: Inventory, now: Environment, setup: Set
     if then.gpu != now.gpu:
         changes.append(f"the GPU was {then.gpu} and is now {now.gpu}")
     for tool in setup.pinned:
-        if (version := getattr(then, tool)) and version != setup.versions[tool]:
+        if (version := then.version_of(tool)) and version != setup.versions[tool]:
             fix = f" (--{tool} names another)" if hasattr(job.request, tool) else ""
             changes.append(f"{tool} was {version} and is now {setup.versions[tool]}{fix}")
     if changes:

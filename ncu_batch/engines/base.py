@@ -30,7 +30,7 @@ class Setup:
     """What an engine found on this machine. An engine subclasses it to keep its tools."""
 
     formulas: tuple[Formula, ...]  # the request's metrics, in this engine's counters
-    versions: Mapping[str, str] = field(default_factory=dict)  # of its tools, by their fields in `Environment`
+    versions: Mapping[str, str] = field(default_factory=dict)  # of its tools, by name
     pinned: tuple[str, ...] = ()  # the tools whose version must not change within a run
     exclusive: str = ""  # why only one program on this machine can be measured at a time, with the fix
 

@@ -65,6 +65,12 @@ class Start(Tree):
         starts = self.scratch / "starts"
         return len(starts.read_text().split()) if starts.exists() else 0
 
+    @property
+    def orphans(self) -> tuple[int, ...]:
+        """The processes that were still running when the command ended, and were killed."""
+        orphans = self.scratch / "orphans"
+        return tuple(map(int, orphans.read_text().split())) if orphans.exists() else ()
+
     def run(
         self,
         plan: Plan,

@@ -1,6 +1,8 @@
 """What is fixed when a run begins."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ncu_batch.model.formula import Formula
 from ncu_batch.model.request import Request
@@ -16,9 +18,18 @@ class Environment:
     ncu: str = ""
     nsys: str = ""
     cupti: str = ""
+    other_tools: dict[str, str] = field(default_factory=dict)  # versions of those with no field above
     ncu_batch: str = ""
     commit: str = ""
     program: dict[str, str] = field(default_factory=dict)  # the files on its command line, and their hashes
+
+    def version_of(self, tool: str) -> str:
+        return str(getattr(self, tool, self.other_tools.get(tool, "")))
+
+    def with_versions(self, versions: Mapping[str, str]) -> "Environment":
+        others = {tool: version for tool, version in versions.items() if not hasattr(self, tool)}
+        own: dict[str, Any] = {tool: version for tool, version in versions.items() if tool not in others}
+        return replace(self, other_tools=self.other_tools | others, **own)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class _Guardian:
         with open(f"{scratch}/guardian", "rb") as file:
             command, cwd, log, self._list_file = marshal.load(file)
         self._starts = f"{scratch}/starts"
+        self._orphans = f"{scratch}/orphans"
         self._terminated = False
         # Orphans, and nsys's daemon, become our children rather than init's.
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -45,6 +46,8 @@ class _Guardian:
             self._keep_running(_LIST_EVERY / 3)
             if self._root_runs():
                 self._list_then_stop()
+            if self._reap():
+                self._note_orphans()
         finally:
             # A process that is stuck inside the driver cannot be killed at all.
             _repeat(lambda: _signal_all(signal.SIGKILL), 30, self._reap)
@@ -67,6 +70,16 @@ class _Guardian:
         if self._root_runs():
             _signal_all(signal.SIGTERM)  # every process, since `ncu` is a shell script that passes no signal on
             _repeat(lambda: None, 2, self._root_runs)
+
+    def _note_orphans(self) -> None:
+        """Write down the processes that outlived the command, but for the servers of Python's multiprocessing."""
+        import psutil
+
+        with suppress(OSError), open(self._orphans, "w") as file:
+            for process in psutil.Process().children():
+                with suppress(psutil.Error):
+                    if (command := " ".join(process.cmdline())) and " -c from multiprocessing." not in command:
+                        print(process.pid, file=file)
 
     def _keep_running(self, seconds: float) -> bool:
         """Wait this long, or until a child ends. False if the command has ended, or we were asked to stop it."""

@@ -21,6 +21,7 @@ from ncu_batch.model.details import Timing
 from ncu_batch.model.launch import Inventory, is_communication
 from ncu_batch.model.request import Request
 from ncu_batch.process.gpu import PERMISSION_FIX
+from ncu_batch.process.process_list import ProcessRecord
 from ncu_batch.process.process_list import read_processes as read_process_list
 from ncu_batch.store.folder import AttemptFolder
 
@@ -45,10 +46,24 @@ def read_records(folder: AttemptFolder, request: Request) -> CuptiAttempt:
     )
     if any(len(process.launches) for process in processes):
         execution = read_execution(processes, plan.counters, timed=not plan.patches_code)
-        if inventory := build_inventory(execution.trace, read_process_list(folder.process_list), told, request):
+        tree = read_process_list(folder.process_list)
+        if inventory := build_inventory(execution.trace, tree, told, request):
+            warnings = (*inventory.facts.warnings, *_background_jobs(ending, tree, execution.trace.cuda_pids))
+            inventory = replace(inventory, facts=replace(inventory.facts, warnings=warnings))
             hidden = attempt.hidden or _loss(processes, execution, inventory)
             attempt = _with_launches(replace(attempt, hidden=hidden), execution, inventory, request, told)
     return replace(attempt, outcome=_judge(attempt, ending, request, told, processes))
+
+
+def _background_jobs(ending: Ending, tree: dict[int, ProcessRecord], cuda_pids: frozenset[int]) -> list[str]:
+    """Returns a warning about orphans that may have had GPU work to do. A CUDA process's own helpers have none."""
+    orphans = (tree.get(pid, ProcessRecord(pid, 0.0, 0)) for pid in ending.orphans if ending.end == "finished")
+    names = {each.label or "a process" for each in orphans if each.pid in cuda_pids or each.parent not in cuda_pids}
+    warning = (
+        f"The command ended while these still ran, so they were ended too: {', '.join(sorted(names))}. "
+        "Nothing that they would have launched later is counted. If that matters, make the command wait for them."
+    )
+    return [warning] if names else []
 
 
 def _blindness(processes: Sequence[ProcessRecords], told: InjectedFacts) -> str:

@@ -45,7 +45,14 @@ def run_program(
         verdict = start.run(plan, [], settings, watchdog, None, variables, before_stop=watchdog.have_counts_saved)
         end, detail = verdict or ("finished", "")
         ending = Ending(
-            end, detail, start.seconds, start.exit_code, start.log.ending(), watchdog.cause, watchdog.kernel
+            end,
+            detail,
+            start.seconds,
+            start.exit_code,
+            start.log.ending(),
+            watchdog.cause,
+            watchdog.kernel,
+            start.orphans,
         )
         keep_ending(folder, ending, start.facts)
     prover.prove()

@@ -24,6 +24,7 @@ class Ending:
     last_output: str = ""
     cause: str = ""
     kernel: str | None = None
+    orphans: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
