@@ -32,7 +32,8 @@ _NUMBER = re.compile(
     r"|(?=[.,]?[0-9])[0-9]{0,40}(?:(?P<lone_point>[.,])[0-9]*)?(?:[eE][-+]?[0-9]{1,2})?"
     r""")[\s'"]*(?: *[({].*)?"""  # ncu may list a metric's instances after its value
 )
-_ENGLISH_COUNT = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3}){0,4}").fullmatch
+_DIGITS = re.compile(r"[0-9]{1,15}").fullmatch
+_ENGLISH_COUNT = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3}){0,4}|[0-9]{1,15}").fullmatch
 is_missing = re.compile(
     r"""[\s'="]*(?:\(!\)\s*)?(?:#?n/?a|[-+]?nan(?:\(ind\))?|[-+]?inf|null|none|no data|[-–—?]|)[\s'"]*(?: *[({].*)?""",
     re.I,
@@ -108,11 +109,10 @@ class Numbers:
         self._groups: set[str | None] = set()
         self._points: set[str | None] = set()
         self.usual_point: str | None = "."  # the decimal mark to assume when nothing speaks against it
+        self.is_plain_count = _DIGITS  # matches a count that is exact as a float once its commas are removed
 
     def read(self, text: str, whole: bool = False, at_end: bool = False, grouped: bool = False) -> str | None:
         """Returns the number as Python writes it, or None if it is no number. `whole` says that it is a count."""
-        if whole and "," in self._groups and not self._told and _ENGLISH_COUNT(text):
-            return text.replace(",", "")  # most values of a large file
         if not (match := _NUMBER.fullmatch(text)):
             return None
         digits, group, point, lone_point = match.groups()
@@ -122,6 +122,8 @@ class Numbers:
         else:
             self._groups.add(group)
             self._points.add(point or lone_point)
+        if "," in self._groups and not self._told:
+            self.is_plain_count = _ENGLISH_COUNT
         return (digits.replace(group, "") if group else digits).replace(",", ".")
 
     def learn(self, text: str) -> None:

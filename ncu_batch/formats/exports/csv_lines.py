@@ -48,7 +48,8 @@ class CsvLines:
         cells += [""] * (self.table.width - len(cells)) + [""]
         if not self.table.take(cells, number):
             return False
-        self._give_up()
+        if self._unfinished:
+            self._give_up()
         self._last_row, self._last_text, self._other_width = cells, line, -1
         return True
 

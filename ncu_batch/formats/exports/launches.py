@@ -72,6 +72,8 @@ class Launch(NamedTuple):
     grid: str = ""
     block: str = ""
     capability: str = ""
+    major: str = ""  # some files give the capability in two parts
+    minor: str = ""
 
 
 class Launches:
@@ -93,13 +95,16 @@ class Launches:
             place = self._distinct[tuple(map(sys.intern, launch))] = len(self._distinct)
         self._places.append(place)
         self.counts.append(count)
-        check_size(len(self.counts), len(self._columns))
-        return len(self.counts) - 1
+        check_size(rows := len(self.counts), len(self._columns))
+        return rows - 1
 
     def put(
         self, row: int, field: Field, text: str, line: int, times: int = 1, steady: bool = True, at_end: bool = False
     ) -> None:
         """Stores a printed value. A summary prints the average of `times` launches, `steady` if all were equal."""
+        is_plain = field.whole and field.scale == times == 1 and self.numbers.is_plain_count(text)
+        if is_plain and len(column := self._columns[field.counter]) == row:  # most values of a large file
+            return column.append(float(text.replace(",", "")))
         try:
             self._store(row, field, text, line, times, steady, at_end)
         except Ambiguous:
@@ -172,7 +177,7 @@ class Launches:
         table = _table(distinct, places, np.asarray(self.counts)[kept])
         if NCU_DURATION in values:
             table["duration"] = values[NCU_DURATION]
-        capabilities = {_capability(distinct[place].capability) for place in np.unique(places).tolist()}
+        capabilities = {_capability(distinct[place]) for place in np.unique(places).tolist()}
         capability = capabilities.pop() if len(capabilities) == 1 else None
         gaps, told = (*[CUT_OFF] * cut, *gaps), (*self.warnings, *[NO_NEWLINE] * may_be_cut)
         return Export(self.form, table, values, frozenset(self._rounded), capability, gaps=gaps, warnings=told)
@@ -189,7 +194,8 @@ class Forms(dict[str, Launches]):
         return self.setdefault(form, Launches(form, self.numbers))
 
 
-def _capability(text: str) -> str | None:
+def _capability(launch: Launch) -> str | None:
+    text = launch.capability or f"{launch.major}.{launch.minor}"
     match = re.fullmatch(r"(\d+)(?:[.,](\d)0*)?", text.strip())  # a spreadsheet turns `9.0` into `9` or `9,0`
     return f"{match[1]}.{match[2] or 0}" if match else None
 
@@ -200,7 +206,7 @@ def _table(distinct: list[Launch], places: Indices, counts: Indices) -> pd.DataF
 
     # Under range replay, ncu prints a result named `range` that has no grid.
     names = [RANGE if each.name.strip() in ("range", "cmdlist") and not each.grid else each.name for each in distinct]
-    table = pd.DataFrame(dict.fromkeys(("kernel", "name"), text([name.strip() for name in names])))
+    table = pd.DataFrame(dict.fromkeys(("kernel", "name"), text([(name or UNNAMED).strip() for name in names])))
     if any(each.process for each in distinct):
         table["process"] = text([f"pid {whole_number(each.process) or '?'}" for each in distinct])
     for column in ("device", "stream"):

@@ -4,7 +4,7 @@ import sys
 from operator import itemgetter
 
 from ncu_batch.formats.exports.cells import field_of, whole_number
-from ncu_batch.formats.exports.launches import LEARNING_ROWS, UNNAMED, Forms, Launches
+from ncu_batch.formats.exports.launches import LEARNING_ROWS, Forms, Launches
 from ncu_batch.formats.exports.table import Header, Table, names_a_kernel
 from ncu_batch.metrics.counters import is_additive
 from ncu_batch.model.errors import BadInput
@@ -46,10 +46,6 @@ class _NcuTable(Table):
         named = self._name < 0 or cells[self._name].strip() or cells[self._program].strip()
         return bool(named) and (cells[self._id].isdecimal() or whole_number(cells[self._id]) is not None)
 
-    def _add(self, cells: list[str], count: int = 1) -> int:
-        name, *others, capability, major, minor = self._launch_cells(cells)
-        return self._launches.add((name or UNNAMED, *others, capability or f"{major}.{minor}"), count)
-
 
 class _Wide(_NcuTable):
     def __init__(self, header: Header, launches: Launches) -> None:
@@ -66,7 +62,7 @@ class _Wide(_NcuTable):
         if not self._is_row(cells):
             return self._take_units(cells, line)
         self.check_width(cells, line)
-        row, key = self._add(cells), hash((cells[self._id], self._launch_cells(cells)))
+        row, key = self._launches.add(launch := self._launch_cells(cells)), hash((cells[self._id], launch))
         if self._id >= 0 and key in self._seen:
             self._launches.warnings[_IDS_REPEAT] = None
         self._seen.add(key)
@@ -113,7 +109,7 @@ class _Long(_NcuTable):
         label, value = cells[self._label], cells[self.last_value]
         field = field_of(label, cells[self._unit] if self._unit >= 0 else None)
         # Without IDs, only the return of its first metric tells a launch from the one before.
-        if self._identity(cells) != self.current or (self._id < 0 and self._labels[0] == label):
+        if (identity := self._identity(cells)) != self.current or (self._id < 0 and self._labels[0] == label):
             if not self._is_row(cells):
                 if field and is_additive(field.counter):
                     raise BadInput(
@@ -123,7 +119,7 @@ class _Long(_NcuTable):
                 return False
             self.current = ()
             if label:
-                self._enter(cells, line)
+                self._enter(cells, identity, line)
         if not label:
             return True  # a rule's advice
         self._labels.append(label)
@@ -149,20 +145,20 @@ class _Long(_NcuTable):
         self._launches.put(self._row, field, parts[5], line)
         return True
 
-    def _enter(self, cells: list[str], line: int) -> None:
+    def _enter(self, cells: list[str], identity: tuple[str, ...], line: int) -> None:
         """Begins a launch, or returns to one: a spreadsheet may have sorted the rows by metric."""
         if not (count := 1 if self._times < 0 else whole_number(cells[self._times])):
             raise BadInput(
                 f"line {line}: Invocations is {cells[self._times][:40]!r}, not a count. ncu itself shuffles the "
                 "columns of some summaries; export again with just `ncu --import REPORT --csv --page raw`."
             )
-        self.current, metric = self._identity(cells), sys.intern(cells[self._section] + cells[self._label])
-        row, first_metric = self._rows.get(hash(self.current), (-1, metric))
+        self.current, key, metric = identity, hash(identity), sys.intern(cells[self._section] + cells[self._label])
+        row, first_metric = self._rows.get(key, (-1, metric))
         if first_metric == metric:
             if row >= 0 and self._id >= 0:
                 self._launches.warnings[_IDS_REPEAT] = None
-            row = self._newest = self._add(cells, count)
-            self._rows[hash(self.current)] = row, metric
+            row = self._newest = self._launches.add(self._launch_cells(cells), count)
+            self._rows[key] = row, metric
         if row != self._row:
             self._row, self._earlier_labels, self._labels = row, self._labels, []
 

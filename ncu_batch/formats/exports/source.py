@@ -136,7 +136,7 @@ def _plain(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     for invisible in "\0\x1a\ufeff\u200b":
-        text = text.replace(invisible, "")
+        text = text.replace(invisible, "") if invisible in text else text  # a search is faster than a replace
     text = _COLOUR.sub("", text) if "\x1b" in text else text
     if text.isascii():
         return text
