@@ -23,7 +23,7 @@ from ncu_batch.store.cache import keep, recall
 from ncu_batch.store.files import replacing
 from ncu_batch.sweep.folder import Case
 from ncu_batch.totals.breakdown import analytic_total
-from ncu_batch.totals.table import LaunchTable, Result, Total
+from ncu_batch.totals.table import LaunchTable, Number, Result, Total
 
 _LARGEST_HASHED = 1 << 20  # a larger file is known by its size and the time of its last change
 _UNREAD = (".log", "ncu-rep.xz", "processes.jsonl")  # no result of a sealed attempt comes from these
@@ -39,6 +39,7 @@ class Summary:
     totals: dict[str, Total]
     skipped: tuple[SkippedKernel, ...]  # only the first that is missing from the totals
     analytic: int | None
+    kernel_time: Number | None  # in ns
     efficiency: Utilisation
     seconds: float  # that its attempts took
 
@@ -49,6 +50,7 @@ class SummarisedResult(Result):
     def __init__(self, path: Path, summary: Summary) -> None:
         details = Details(run=str(path), state=summary.state, steps=summary.steps, skipped=summary.skipped)
         vars(self).update(title=str(path), formulas=summary.formulas, details=details, totals=summary.totals)
+        vars(self).update(kernel_time=summary.kernel_time)
         self._path, self._launches = path, summary.launches
 
     @property
@@ -77,6 +79,7 @@ def summarise(run: StoredRun) -> Summary | None:
         totals=result.totals,
         skipped=tuple(skipped[:1]),
         analytic=analytic_total(result),
+        kernel_time=result.kernel_time,
         efficiency=utilisation(result),
         seconds=sum(attempt.outcome.seconds for attempt in run.attempts),
     )

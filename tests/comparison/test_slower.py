@@ -288,6 +288,20 @@ def test_a_saved_sweep_is_a_baseline(cli):
     assert text.endswith("Verdict: identical (8 identical)\nGate: passed\n")
 
 
+def test_a_saved_sweep_has_time_though_time_is_not_among_its_metrics(cli):
+    sweep = RESULTS.parent / "tests" / "sweep" / "format1" / "out"
+    saved = json.loads(cli("report", sweep, "--json", status=1).out)
+    (done,), (absent,) = (model["runs"] for model in saved["models"][:2])
+    assert "time" not in done["totals"]
+    assert (done["kernel_seconds"], absent["kernel_seconds"]) == (pytest.approx(12 * 5e-6), None)
+    saved["models"] = saved["models"][:1]
+    Path("now.json").write_text(json.dumps(saved))
+    done["kernel_seconds"] /= 2
+    Path("before.json").write_text(json.dumps(saved))
+    assert cli("compare", "now.json", "now.json", "--fail-if", "time>+5%", status=0).out.endswith("Gate: passed\n")
+    assert "time +100%" in cli("compare", "before.json", "now.json", "--fail-if", "time>+5%", status=1).out
+
+
 def test_the_python_function():
     run = ncu_batch.load(RESNET)
     same = ncu_batch.compare(run, RESNET, fail_if="time>+5%")

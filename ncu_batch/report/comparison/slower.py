@@ -73,7 +73,7 @@ def _gate_reason(comparison: Comparison, gate: Gate) -> str:
         return f"{name} is only a lower bound in {letter(place)}."
     fix = " It needs complete totals, and a run with --timed-steps." if name in UTILISATION else ""
     if name == TIME and isinstance(run.result, SavedReport):
-        fix = " Save the report again. A sweep's report has it only if `time` is among the sweep's metrics."
+        fix = " Save the report again. It has time if every launch has a duration."
     return f"{letter(place)} has no {name}.{fix}"
 
 

@@ -78,4 +78,6 @@ def _model_json(model: Model) -> dict[str, Any]:
 
 
 def _run_json(run: SweepRun) -> dict[str, Any]:
-    return run_json(run) | {"efficiency": dict(vars(run.efficiency)) if run.efficiency else None}
+    time = run.result.kernel_time if run.result else None
+    efficiency = dict(vars(run.efficiency)) if run.efficiency else None
+    return run_json(run) | {"kernel_seconds": None if time is None else time / 1e9, "efficiency": efficiency}
