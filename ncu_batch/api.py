@@ -13,7 +13,7 @@ from ncu_batch import comparison
 from ncu_batch.comparison.gates import parse_condition
 from ncu_batch.efficiency import Finding, Utilisation, findings, utilisation
 from ncu_batch.model.errors import BadInput, Error
-from ncu_batch.model.request import DEFAULT_METRIC, Request, Scope
+from ncu_batch.model.request import DEFAULT_METRIC, Request, Scope, Steps
 from ncu_batch.report.comparison.exports import comparison_json, view_rows
 from ncu_batch.report.comparison.markdown import comparison_markdown
 from ncu_batch.report.comparison.text import comparison_text
@@ -114,11 +114,11 @@ def load(path: str | os.PathLike[str]) -> Run | Sweep:
 def run(
     command: Sequence[str | os.PathLike[str]],
     *,
-    metrics: str | Sequence[str] = DEFAULT_METRIC,
+    metrics: str | Sequence[str] = (),
     output: str | os.PathLike[str] | None = None,
     cwd: str | os.PathLike[str] | None = None,
     env: Mapping[str, str] | None = None,
-    steps: tuple[int, int] | None = None,
+    steps: Steps | None = None,
     max_launches: int | None = None,
     nvtx: str | Sequence[str] = (),
     kernel: str | Sequence[str] = (),
@@ -134,6 +134,13 @@ def run(
     annotate: bool = True,
     budget: float | None = None,
     quiet: bool = False,
+    ready: str | None = None,
+    drive: str | None = None,
+    stop_after_region: bool = False,
+    totals_only: bool = False,
+    sets: str | Sequence[str] = (),
+    sections: str | Sequence[str] = (),
+    cache_control: str | None = None,
 ) -> Run:
     """Measure a program, as `ncu-batch run` does with the flags of the same names.
 
@@ -148,7 +155,7 @@ def run(
     request = Request(
         command=tuple(os.fspath(word) for word in command),
         cwd=os.path.abspath(cwd or "."),
-        metrics=_several(metrics) or (DEFAULT_METRIC,),
+        metrics=_several(metrics) or (() if sets or sections else (DEFAULT_METRIC,)),
         scope=Scope(steps, max_launches, _several(nvtx), _several(kernel), _several(exclude)),
         strategy=strategy,
         verify=verify,
@@ -159,6 +166,13 @@ def run(
         tokens=tokens,
         samples=samples,
         peaks=dict(peaks or {}),
+        ready=ready,
+        drive=drive,
+        stop_after_region=stop_after_region,
+        totals_only=totals_only,
+        sets=_several(sets),
+        sections=_several(sections),
+        cache_control=cache_control,
     )
     options = RunOptions({**os.environ, **(env or {})}, budget, quiet)
     return Run(begin(request, None if output is None else Path(output), options).result)

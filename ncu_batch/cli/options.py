@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from ncu_batch import engines
 from ncu_batch.model.errors import BadInput
-from ncu_batch.model.request import DEFAULT_METRIC, Request, Scope, parse_peak, parse_seconds, parse_steps
+from ncu_batch.model.request import (
+    CACHE_CONTROLS,
+    CLOCK_CONTROLS,
+    DEFAULT_METRIC,
+    Request,
+    Scope,
+    parse_peak,
+    parse_seconds,
+    parse_steps,
+)
 
 if TYPE_CHECKING:
     from ncu_batch.execution.session import RunOptions
@@ -27,18 +36,40 @@ def checked(parse: Callable[[str], Any]) -> Callable[[str], Any]:
 
 
 def add_scope_options(parser: argparse.ArgumentParser) -> None:
+    steps = "auto: a few steps after warm-up; 3:5: steps 3 and 4. Then end the program"
+    parser.add_argument("--steps", type=checked(parse_steps), metavar="auto|A:B", help=steps)
     add = parser.add_argument_group(
         "scope (default: the program's profiler region if it has one, else all)"
     ).add_argument
-    add("--steps", type=checked(parse_steps), metavar="A:B", help="these steps of a PyTorch loop, as a Python slice")
+    add("--stop-after-region", action="store_true", help="end the program once its profiler region has closed")
     add("--max-launches", type=int, metavar="N", help="end the window, and the program, after N launches")
-    add("--nvtx", action="append", metavar="RANGE", help="only launches inside this NVTX range; repeatable")
+    add(
+        "--nvtx",
+        action="append",
+        metavar="RANGE",
+        help="only launches in this NVTX range or regex:NAME; repeatable",
+    )
     add("--kernel", action="append", metavar="REGEX", help="only kernels whose name has a match; repeatable")
     add("--exclude", action="append", metavar="REGEX", help="leave out kernels whose name has a match; repeatable")
-    add = parser.add_argument_group("the program, which is started several times").add_argument
+    add = parser.add_argument_group("the program, which may be started several times").add_argument
     add("--before-each", metavar="CMD", help="a shell command that resets its state before each start")
     add("--deterministic", action="store_true", help="fix seeds and turn off autotuning (PyTorch, TensorFlow, JAX)")
     add("--no-annotate", dest="annotate", action="store_false", help="inject no PyTorch labels")
+
+
+def add_server_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("servers").add_argument
+    add("--ready", metavar="REGEX", help="the server has warmed up once a line of its output has a match")
+    add("--drive", metavar="CMD", help="then measure while this shell command runs, and stop the server")
+    add("--ready-timeout", type=checked(parse_seconds), metavar="TIME", help="to wait for that line (default: 15m)")
+
+
+def add_ncu_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("Nsight Compute's own choices").add_argument
+    add("--set", dest="sets", action="append", metavar="NAME", help="the metrics of this set; repeatable")
+    add("--section", dest="sections", action="append", metavar="NAME", help="the metrics of this section; repeatable")
+    add("--cache-control", choices=CACHE_CONTROLS, help="all: flush the GPU's caches before each pass")
+    add("--clock-control", choices=CLOCK_CONTROLS, help="base: lock the GPU's clocks (default: none)")
 
 
 def add_efficiency_options(parser: argparse.ArgumentParser) -> None:
@@ -89,7 +120,8 @@ def metric_names(given: Iterable[str]) -> tuple[str, ...]:
 
 def request_of(args: argparse.Namespace) -> Request:
     options = given(args, Request)
-    options.update(command=args.command, metrics=metric_names(options.get("metrics", ())) or (DEFAULT_METRIC,))
+    default = () if options.get("sets") or options.get("sections") else (DEFAULT_METRIC,)
+    options.update(command=args.command, metrics=metric_names(options.get("metrics", ())) or default)
     options["peaks"] = dict(options.get("peaks", ()))
     return Request(cwd=os.getcwd(), scope=Scope(**given(args, Scope)), **options)
 

@@ -7,28 +7,34 @@ from pathlib import Path
 from ncu_batch.cli import options
 from ncu_batch.cli.output import add_output_options, show
 from ncu_batch.model.errors import BadInput
-from ncu_batch.model.request import CLOCK_CONTROLS, STRATEGIES, Request, Scope
+from ncu_batch.model.request import STRATEGIES, Request, Scope
 
 TAKES_COMMAND = True
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "ncu-batch run [options] -- PROGRAM [ARGUMENT ...]"
+    parser.usage = """ncu-batch run [options] -- PROGRAM [ARGUMENT ...]
+
+  ncu-batch run --steps auto -- python train.py    one step of a loop
+  ncu-batch run -- python model.py                 a short program, whole"""
     add = parser.add_argument
     metric = "one of `ncu-batch metrics`, or any of ncu's; repeatable (default: tensor_flops)"
     add("-m", "--metric", dest="metrics", action="append", metavar="NAME", help=metric)
     add("-o", "--output", type=Path, metavar="DIR", help="the run's folder (default: a new one under results/)")
-    strategy = "auto: fewest seconds; per-kernel: an ncu a kernel; range: totals alone (default: auto)"
+    options.add_scope_options(parser)
+    add("--totals-only", action="store_true", help="count a whole job at its own speed, with no labels")
+    options.add_quiet_option(parser)
+    options.add_server_options(parser)
+    add = parser.add_argument_group("how to measure").add_argument
+    strategy = "auto: fewest seconds; per-kernel: an ncu a kernel; range: no value for each launch (default: auto)"
     add("--strategy", choices=STRATEGIES, help=strategy)
     add("--verify", action="store_true", help="check the totals with the other engine, or against a range")
     add("--repeat", type=int, metavar="N", help="make N separate runs, and say whether they agree")
     add("--dry-run", action="store_true", help="list the launches, then show the commands and expected time")
-    add("--clock-control", choices=CLOCK_CONTROLS, help="base: have ncu lock the GPU's clocks (default: none)")
-    options.add_quiet_option(parser)
-    options.add_scope_options(parser)
     options.add_efficiency_options(parser)
     options.add_recovery_options(parser)
     options.add_tool_options(parser)
+    options.add_ncu_options(parser)
     add_output_options(parser)
 
 

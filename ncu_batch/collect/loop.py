@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -73,8 +74,9 @@ def _is_unused(path: Path) -> bool:
 
 def _new_job(request: Request, machine: Machine, options: RunOptions) -> tuple[Job, dict[str, Setup]]:
     names, setup, dropped = preflight.choose_engine(request, machine, options.variables)
-    for name, why in dropped.items():
-        Console(options.quiet).say(f"not using the {name} engine: {why}")
+    for name in takewhile(names[0].__ne__, engines.MODULES):
+        if name in dropped:
+            Console(options.quiet).say(f"not using the {name} engine: {dropped[name]}")
     environment = provenance.environment_of(request, machine, options.variables)
     created, inputs = time.strftime("%Y-%m-%dT%H:%M:%S%z"), provenance.inputs_of(request)
     job = Job(request, setup.formulas, environment, created, inputs, names, dropped)
@@ -227,7 +229,9 @@ class _Runner:
     def collect(self, lock: int, listing_only: bool = False) -> None:
         forgiven = len(self.attempts)
         with suppress(OutOfTime), on_gpu(self.folder, self.job, self.machine, self.options, lock) as session:
-            if not listing_only:
+            if self.job.request.totals_only:
+                session.console.say(f"writing to {self.folder.path}. `ncu-batch status` shows the totals so far.")
+            elif not listing_only:
                 session.console.say(
                     f"writing to {self.folder.path}. The program may be started several times and stopped early; "
                     "if that leaves state behind, reset it with --before-each CMD."

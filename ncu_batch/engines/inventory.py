@@ -175,9 +175,14 @@ def read_facts(facts: Path) -> InjectedFacts:
     return injected
 
 
+def finished_steps(injected: InjectedFacts) -> int:
+    """Returns how many steps of a PyTorch loop the program has finished."""
+    return int(max((counts[-1] for counts in injected["steps"].values()), default=0))
+
+
 def too_few_steps(request: Request, injected: InjectedFacts) -> str:
     """Returns the message for a program that ended before `--steps` did, or an empty one."""
-    steps, counted = request.scope.steps, max((counts[-1] for counts in injected["steps"].values()), default=0)
+    steps, counted = request.scope.numbered_steps, finished_steps(injected)
     if not steps or counted >= steps[1]:
         return ""
     detail = f"--steps {steps[0]}:{steps[1]} needs {steps[1]} steps, and the program ended after {counted}."

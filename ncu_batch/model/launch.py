@@ -88,7 +88,9 @@ def occurrence(keys: Indices) -> Indices:
 class ProgramInfo:
     """What the inventory pass learnt besides the launches."""
 
-    window: Literal["program", "region", "steps"] = "program"
+    window: Literal["program", "region", "steps", "client"] = "program"
+    steps: tuple[int, int] | None = None  # those of the window, where the request does not number them
+    period: int = 0  # the launch calls in a step, where steps were found from their repetition
     regions: int = 0  # pairs of profiler start and stop
     limited: bool = False  # --max-launches ended the window
     cut_short: bool = False  # the trace lacks launches: records were dropped, or a process's end was lost

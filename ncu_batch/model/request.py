@@ -3,14 +3,19 @@
 import math
 import re
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ncu_batch.model.errors import BadInput
 
 STRATEGIES = ("auto", "per-kernel", "range")
 CLOCK_CONTROLS = ("none", "base")
+CACHE_CONTROLS = ("none", "all")
 _TENSOR_TYPES = ("fp64", "tf32", "fp16", "bf16", "fp8", "fp4", "fp4_fp6", "fp4_fp6_fp8", "int8", "int4", "int1")
 PEAK_TYPES = (*_TENSOR_TYPES, "fp32", "cuda_fp16", "cuda_fp64")  # the last three are the CUDA cores'
 DEFAULT_METRIC = "tensor_flops"
+PATTERN = "regex:"  # begins a value of --nvtx that is a pattern
+
+Steps = tuple[int, int] | Literal["auto"]
 
 
 def _check_pattern(flag: str, pattern: str) -> None:
@@ -42,20 +47,27 @@ def _search(pattern: str, name: str) -> bool:
 class Scope:
     """A window (`steps`, `max_launches`), applied at every start, and a selection within it."""
 
-    steps: tuple[int, int] | None = None
+    steps: Steps | None = None
     max_launches: int | None = None
     nvtx: tuple[str, ...] = ()
     kernel: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for flag, patterns in (("--kernel", self.kernel), ("--exclude", self.exclude)):
+        ranges = [name.removeprefix(PATTERN) for name in self.nvtx if name.startswith(PATTERN)]
+        for flag, patterns in (("--kernel", self.kernel), ("--exclude", self.exclude), ("--nvtx", ranges)):
             for pattern in patterns:
                 _check_pattern(flag, pattern)
-        if self.steps and not 0 <= self.steps[0] < self.steps[1]:
+        if isinstance(self.steps, str) and self.steps != "auto":
+            raise BadInput(f"--steps {self.steps!r} is neither a pair of numbers nor 'auto'.")
+        if self.steps and self.steps != "auto" and not 0 <= self.steps[0] < self.steps[1]:
             raise BadInput(f"--steps {self.steps[0]}:{self.steps[1]} holds no step. Use START:END, as in 3:5.")
         if self.max_launches is not None and self.max_launches < 1:
             raise BadInput(f"--max-launches must be at least 1, not {self.max_launches}.")
+
+    @property
+    def numbered_steps(self) -> tuple[int, int] | None:
+        return None if self.steps == "auto" else self.steps
 
     def takes(self, *names: str) -> bool:
         """True if `--kernel` and `--exclude` keep the kernel that has these names (mangled, demangled)."""
@@ -65,10 +77,24 @@ class Scope:
 
         return (not self.kernel or found(self.kernel)) and not found(self.exclude)
 
+    def ranges_among(self, names: list[str]) -> list[str]:
+        """Returns the NVTX ranges that `--nvtx` keeps. A value that is some range's exact name is never a pattern."""
+        patterns = [each.removeprefix(PATTERN) for each in self.nvtx if each.startswith(PATTERN) and each not in names]
+        return [name for name in names if name in self.nvtx or any(_search(pattern, name) for pattern in patterns)]
+
     def selection(self) -> str:
         """Returns the selection as the flags that make it; empty when it keeps every launch."""
         flags = (("--nvtx", self.nvtx), ("--kernel", self.kernel), ("--exclude", self.exclude))
         return " ".join(f"{flag} {value}" for flag, values in flags for value in values)
+
+
+@dataclass(frozen=True)
+class Rank:
+    """A run's place in a job that a launcher started on several GPUs."""
+
+    number: int
+    size: int
+    job: str = ""  # the launcher's id for the job, if it gives one
 
 
 @dataclass(frozen=True)
@@ -97,6 +123,15 @@ class Request:
     tokens: int | None = None  # in one step
     samples: int | None = None  # in one step
     peaks: dict[str, float] = field(default_factory=dict, hash=False)  # FLOP/s by number type
+    sets: tuple[str, ...] = ()  # ncu's
+    sections: tuple[str, ...] = ()  # ncu's
+    cache_control: str | None = None  # None leaves it to the engine
+    ready: str | None = None  # a server has warmed up once a line of its output has a match
+    ready_timeout: float | None = None
+    drive: str | None = None  # the shell command of the server's client
+    stop_after_region: bool = False
+    totals_only: bool = False
+    rank: Rank | None = None
 
     def __post_init__(self) -> None:
         if not self.command:
@@ -106,6 +141,7 @@ class Request:
         for flag, value, allowed in (
             ("--strategy", self.strategy, STRATEGIES),
             ("--clock-control", self.clock_control, CLOCK_CONTROLS),
+            ("--cache-control", self.cache_control or "none", CACHE_CONTROLS),
         ):
             if value not in allowed:
                 raise BadInput(f"{flag} {value!r} is unknown. Use one of: {', '.join(allowed)}.")
@@ -123,9 +159,45 @@ class Request:
                 raise BadInput(f"--peak {kind!r} is no number type. Use one of: {', '.join(PEAK_TYPES)}.")
             if not 1e9 <= peak < math.inf:
                 raise BadInput(f"--peak {kind}={peak:g} is no GPU's peak. Give FLOPs a second, as in bf16=989e12.")
-        for flag, seconds in (("--kernel-timeout", self.kernel_timeout), ("--attempt-timeout", self.attempt_timeout)):
+        timeouts = {"kernel": self.kernel_timeout, "attempt": self.attempt_timeout, "ready": self.ready_timeout}
+        for what, seconds in timeouts.items():
             if seconds is not None and not 0 < seconds < math.inf:
-                raise BadInput(f"{flag} must be a time above zero, such as 90s.")
+                raise BadInput(f"--{what}-timeout must be a time above zero, such as 90s.")
+        self._check_way()
+
+    @property
+    def single_start_flag(self) -> str:
+        """The flag that makes the window depend on the moment, so that several starts could not repeat it. Or empty."""
+        given = {
+            "--totals-only": self.totals_only,
+            "--ready": self.ready,
+            "--steps auto": self.scope.steps == "auto",
+            "--stop-after-region": self.stop_after_region,
+        }
+        return next((flag for flag, value in given.items() if value), "")
+
+    def _check_way(self) -> None:
+        if bool(self.ready) != bool(self.drive) or (self.ready_timeout and not self.ready):
+            raise BadInput("--ready and --drive go together, as in: --ready 'Listening on' --drive 'python client.py'")
+        if self.ready:
+            _check_pattern("--ready", self.ready)
+        if self.rank and not self.totals_only:
+            raise BadInput("-o with {rank} needs --totals-only, since a rank cannot be started again alone. Add it.")
+        windows = {"--steps": self.scope.steps, "--ready": self.ready, "--stop-after-region": self.stop_after_region}
+        if len(given := [flag for flag, value in windows.items() if value]) > 1:
+            raise BadInput(f"{given[0]} and {given[1]} each choose what is measured. Leave out one of them.")
+        single = {
+            "--steps": self.scope.steps,
+            "--max-launches": self.scope.max_launches,
+            "--verify": self.verify,
+            self.scope.selection().partition(" ")[0]: self.scope.selection(),
+        }
+        if self.totals_only and (flag := next((flag for flag, value in single.items() if value), None)):
+            advice = "Leave out one of them, or use --strategy range."
+            raise BadInput(f"--totals-only counts all launches in one start, so it cannot take {flag}. {advice}")
+
+    def is_ready(self, line: str) -> bool:
+        return _search(self.ready or "", line)
 
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -141,13 +213,17 @@ def parse_seconds(text: str) -> float:
     raise BadInput(f"{text!r} is not a length of time. Write it as 90s, 20m, 8h or 1h30m.")
 
 
-def parse_steps(text: str) -> tuple[int, int]:
-    """Parses `3:5` as a Python slice reads it. `3` is that step alone."""
+def parse_steps(text: str) -> Steps:
+    """Parses `auto`, or `3:5` as a Python slice reads it. `3` is that step alone."""
+    if text.strip().lower() == "auto":
+        return "auto"
     if match := re.fullmatch(r"(\d*):(\d+)", text.strip()):
         return int(match[1] or 0), int(match[2])
     if re.fullmatch(r"\d+", text.strip()):
         return int(text), int(text) + 1
-    raise BadInput(f"--steps {text!r} is not START:END. Steps count from 0 and END is left out: 3:5 is steps 3 and 4.")
+    raise BadInput(
+        f"--steps {text!r} is not START:END or auto. Steps count from 0 and END is left out: 3:5 is steps 3 and 4."
+    )
 
 
 def parse_peak(text: str) -> tuple[str, float]:

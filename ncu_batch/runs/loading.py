@@ -57,6 +57,14 @@ class StoredRun:
         return self.assessment.totals
 
     @property
+    def steps(self) -> int | None:
+        """How many steps the window has. None if it is not made of steps, or --max-launches cut it."""
+        if not self.inventory or self.inventory.facts.limited:
+            return None
+        steps = self.inventory.facts.steps or self.job.request.scope.numbered_steps
+        return steps[1] - steps[0] if steps else None
+
+    @property
     def next_step(self) -> Plan | Stop:
         """The step that decides the run's state. A later engine never spoils what an earlier one has."""
         choice, step = self.choice, self.choice.step
@@ -127,7 +135,7 @@ class StoredRun:
         if self.failure and all(total.value is None for total in self.totals.values()):
             raise Error(" ".join([self.failure, *self._engine_warnings()]))
         assert assessment.inventory
-        facts, steps = assessment.inventory.facts, request.scope.steps
+        facts = assessment.inventory.facts
         warnings = (*self._state_warnings(), *self._engine_warnings(), *assessment.warnings, *facts.warnings)
         hmma = [HMMA_NOTE] if HMMA in request.metrics else []
         notes = (*hmma, *facts.notes, self._history(), *assessment.notes, *self.choice.verification[0])
@@ -145,7 +153,7 @@ class StoredRun:
             drift=assessment.drift,
             skipped=assessment.skipped(self._path),
             communication=facts.communication,
-            steps=steps[1] - steps[0] if steps and not facts.limited else None,
+            steps=self.steps,
             modules=facts.modules or None,
             timing=next(filter(None, timings), None),
             tokens=request.tokens,

@@ -12,7 +12,15 @@ from typing import Any
 
 from ncu_batch import engines
 from ncu_batch.model.errors import BadInput
-from ncu_batch.model.request import CLOCK_CONTROLS, STRATEGIES, Request, Scope, parse_seconds, parse_steps
+from ncu_batch.model.request import (
+    CACHE_CONTROLS,
+    CLOCK_CONTROLS,
+    STRATEGIES,
+    Request,
+    Scope,
+    parse_seconds,
+    parse_steps,
+)
 from ncu_batch.model.words import printable
 from ncu_batch.sweep import values
 from ncu_batch.sweep.document import LineError, Value, read_document
@@ -25,14 +33,18 @@ _SINGLE: dict[str, Callable[[str], Any]] = {
     "strategy": values.one_of(STRATEGIES),
     "engine": values.one_of(("auto", *engines.MODULES)),
     "clock_control": values.one_of(CLOCK_CONTROLS),
+    "cache_control": values.one_of(CACHE_CONTROLS),
+    "ready": str,
     "max_starts": lambda text: values.whole(text, 2),
     **dict.fromkeys(("timed_steps", "retries"), lambda text: values.whole(text, 0)),
     **dict.fromkeys(("verify", "deterministic", "annotate", "fallback"), values.switch),
-    **dict.fromkeys(("kernel_timeout", "attempt_timeout"), parse_seconds),
+    **dict.fromkeys(("totals_only", "stop_after_region"), values.switch),
+    **dict.fromkeys(("kernel_timeout", "attempt_timeout", "ready_timeout"), parse_seconds),
     **dict.fromkeys(("samples", "tokens"), values.product),
 }
-_SEVERAL = ("nvtx", "kernel", "exclude")
-_SHARED = ("command", "folder", "env", "matrix", "metrics", "peak", "repeats", "before_each", *_SINGLE, *_SEVERAL)
+_SEVERAL = ("nvtx", "kernel", "exclude", "sets", "sections")
+_SHELL_COMMANDS = ("before_each", "drive")
+_SHARED = ("command", "folder", "env", "matrix", "metrics", "peak", "repeats", *_SHELL_COMMANDS, *_SINGLE, *_SEVERAL)
 _MODEL_KEYS = ("name", "budget", *_SHARED)
 _FILE_KEYS = ("models", "budget", "slurm", *_SHARED)
 # A parameter that only `samples` or `tokens` used would divide one measurement by several numbers.
@@ -158,11 +170,13 @@ def _case(
         found[key] = tuple(read(item, key, str, parameters) for item in settings[key].items())
     if "metrics" in settings:
         found["metrics"] = values.metrics(settings["metrics"])
-    if "before_each" in settings:  # a shell runs it, so it takes no matrix values
-        found["before_each"] = settings["before_each"].text("`before_each`")
-        if unfilled := values.placeholders(found["before_each"]) & parameters.keys():
+    elif found.get("sets") or found.get("sections"):
+        found["metrics"] = ()
+    for key in filter(settings.__contains__, _SHELL_COMMANDS):
+        found[key] = settings[key].text(f"`{key}`")
+        if unfilled := values.placeholders(found[key]) & parameters.keys():
             advice = f"Pass {{{min(unfilled)}}} through `env`, and use that variable."
-            raise LineError(settings["before_each"].line, f"matrix values never go into a shell command. {advice}")
+            raise LineError(settings[key].line, f"matrix values never go into a shell command. {advice}")
     peaks = values.peaks(settings["peak"]) if "peak" in settings else {}
     found |= {**overrides, "peaks": peaks | overrides.get("peaks", {})}
     folder = read(settings["folder"], "folder", os.path.expanduser, parameters) if "folder" in settings else "."

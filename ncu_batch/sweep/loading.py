@@ -50,7 +50,7 @@ def read_run(folder: SweepFolder, case: Case, repeat: int) -> SweepRun:
     path, failure = folder.run(case.key, repeat), folder.failure(case.key, repeat)
     if not RunFolder(path).exists:
         reason = failure or f"Not begun. Go on with: {folder.resume_command()}"
-        return SweepRun(str(path), None, "failed" if failure else "waiting", reason, sizes=_sizes(case))
+        return SweepRun(str(path), None, "failed" if failure else "waiting", reason, sizes=_sizes(case, None))
     try:
         stored = open_run(path)
         # These may have been changed in the sweep file since the run was measured.
@@ -59,7 +59,7 @@ def read_run(folder: SweepFolder, case: Case, repeat: int) -> SweepRun:
         state = "failed" if failure and stored.state == "unfinished" else stored.state
     except Error as error:  # one damaged run must not hide the others
         return SweepRun(str(path), None, "failed", str(error))
-    sizes = _sizes(case, limited=bool(stored.inventory and stored.inventory.facts.limited))
+    sizes = _sizes(case, stored.steps, bool(stored.inventory and stored.inventory.facts.limited))
     reason = (failure or stored.failure or "") if state == "failed" else ""
     try:
         return SweepRun(str(path), stored.result, state, reason or stored.failure or "", sizes=sizes, stored=stored)
@@ -110,12 +110,11 @@ def _finished_run(wanted: tuple[SweepFolder, Case, int]) -> SweepRun | None:
 
 
 def _summarised(path: Path, case: Case, summary: Summary) -> SweepRun:
-    sizes = _sizes(case, summary.limited)
+    sizes = _sizes(case, summary.steps, summary.limited)
     return SweepRun(str(path), SummarisedResult(path, summary), summary.state, sizes=sizes, summary=summary)
 
 
-def _sizes(case: Case, limited: bool = False) -> dict[str, int]:
-    """Returns the samples and tokens in the window. They are unknown if `max_launches` cut it."""
-    start, end = case.request.scope.steps or (0, 1)  # without `steps`, the window counts as one step
+def _sizes(case: Case, steps: int | None, limited: bool = False) -> dict[str, int]:
+    """Returns the samples and tokens in the window. With no `steps` it is one step. Unknown if `limited`."""
     sizes = {"sample": case.samples, "token": case.tokens}
-    return {what: size * (end - start) for what, size in sizes.items() if size and not limited}
+    return {what: size * (steps or 1) for what, size in sizes.items() if size and not limited}

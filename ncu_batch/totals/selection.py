@@ -24,16 +24,18 @@ def selected(inventory: Inventory, scope: Scope) -> Mask:
         return taken
     if "nvtx" not in inventory.launches:
         return np.zeros_like(taken)
-    return taken & in_ranges(inventory.launches["nvtx"], scope.nvtx)
+    labels = inventory.launches["nvtx"]
+    return taken & in_ranges(labels, scope.ranges_among(range_names(labels)))
 
 
 def nothing_selected(inventory: Inventory, scope: Scope) -> str:
     """Returns the message for a selection that keeps no launch."""
     known = range_names(inventory.launches["nvtx"]) if "nvtx" in inventory.launches else []
-    if scope.nvtx and not set(scope.nvtx) & set(known):
+    if scope.nvtx and not scope.ranges_among(known):
         hint = (
             f"The ranges around launches are: {', '.join(known[:20])}." if known else "No launch is in an NVTX range."
         )
+        hint += " For a pattern, write regex:PATTERN." if known else ""
     else:
         hint = f"The kernels include: {'; '.join(name[:60] for name in inventory.names[:5])}."
     return f"{scope.selection()} matches none of the {inventory.size:,} launches. {hint}"

@@ -126,7 +126,7 @@ def _with_launches(
 
 
 def _window_timing(execution: Execution, inventory: Inventory, request: Request) -> Timing | None:
-    launches, steps = inventory.launches, request.scope.steps
+    launches, steps = inventory.launches, inventory.facts.steps or request.scope.numbered_steps
     if inventory.parallel or inventory.facts.regions > 1 or launches["duration"].isna().any():
         return None
     first, last = int(launches["issued"].iloc[0]), int((launches["start"] + launches["duration"]).max())

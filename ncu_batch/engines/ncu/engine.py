@@ -28,6 +28,10 @@ class NcuEngine(Engine[NcuSetup, NcuPlan, NcuAttempt]):
         "and no value for a single node of a graph"
     )
 
+    def refusal(self, request: Request) -> str | None:
+        flag = request.single_start_flag
+        return f"{flag} lists and counts in one start, which only the cupti engine does" if flag else None
+
     def prepare(self, request: Request, machine: "Machine", variables: Mapping[str, str]) -> NcuSetup:
         return tools.prepare(request, machine)
 
