@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from ncu_batch.formats.trace import Trace
 from ncu_batch.labels import attribute
 from ncu_batch.labels.timing import timed_stretch
 from ncu_batch.model.details import Collective
-from ncu_batch.model.launch import Inventory, Mask, ProgramInfo, categories, codes, is_communication
+from ncu_batch.model.launch import Inventory, Mask, ProgramInfo, Window, categories, codes, is_communication
 from ncu_batch.model.request import Request
 from ncu_batch.process.process_list import ProcessRecord, stable_names
 from ncu_batch.store.fingerprints import fingerprints
@@ -32,7 +33,8 @@ def build_inventory(
     if everything.empty:
         return None
     has_region = bool(trace.markers["opens"].any())
-    inside = _in_region(trace) if has_region or scope.steps else np.ones(len(everything), dtype=np.bool_)
+    window_kind = kind_of_window(request, has_region)
+    inside = np.ones(len(everything), dtype=np.bool_) if window_kind == "program" else _in_region(trace)
     collective = _where(everything["kernel"], is_communication)
     measurable = np.flatnonzero(inside & ~collective)
     limited = scope.max_launches is not None and len(measurable) >= scope.max_launches
@@ -52,9 +54,10 @@ def build_inventory(
     pids = window["pid"].unique().tolist()
     kernels = set(window["kernel"].unique().tolist())
     hosts = injected.get("python", {}).get(pids[0], []) if len(pids) == 1 and not trace.own_contexts else []
-    sources = sorted({path for lists in injected.get("sources", {}).values() for paths in lists for path in paths})
-    facts = ProgramInfo(
-        window="steps" if scope.steps else "region" if has_region else "program",
+    told = told_by_program(injected, pids, request)
+    facts = replace(
+        told,
+        window=window_kind,
         regions=_regions(trace, pids),
         limited=limited,
         cut_short=trace.dropped or (not limited and any(_lost_its_end(trace, pid, has_region) for pid in pids)),
@@ -67,12 +70,8 @@ def build_inventory(
         marker_host=hosts[-1] if hosts else None,
         communication=_communication(everything[inside & collective]),
         card=trace.card,
-        software={
-            k: v for pid in pids for found in injected.get("software", {}).get(pid, []) for k, v in found.items()
-        },
-        sources=fingerprints((os.path.relpath(path, request.cwd) for path in sources), request.cwd),
         modules=labels.modules,
-        notes=tuple(dict.fromkeys([*labels.notes, *(n for notes in injected.get("note", {}).values() for n in notes)])),
+        notes=(*labels.notes, *told.notes),
         warnings=(*trace.warnings, *_warnings(everything, keep, request)),
         timing=timed_stretch(trace.launches, trace.copies, trace.nvtx),
     )
@@ -80,6 +79,21 @@ def build_inventory(
     for column in window.select_dtypes("category"):
         window[column] = window[column].cat.remove_unused_categories()
     return Inventory(window, facts)
+
+
+def kind_of_window(request: Request, has_region: bool) -> Window:
+    return "steps" if request.scope.steps else "client" if request.ready else "region" if has_region else "program"
+
+
+def told_by_program(injected: InjectedFacts, pids: list[int], request: Request) -> ProgramInfo:
+    """Returns the facts that only the program's own Python knows. `pids` are the processes in the window."""
+    sources = sorted({path for lists in injected.get("sources", {}).values() for paths in lists for path in paths})
+    software = (found for pid in pids for found in injected.get("software", {}).get(pid, []))
+    return ProgramInfo(
+        software={name: version for found in software for name, version in found.items()},
+        sources=fingerprints((os.path.relpath(path, request.cwd) for path in sources), request.cwd),
+        notes=tuple(dict.fromkeys(note for notes in injected.get("note", {}).values() for note in notes)),
+    )
 
 
 def _where(column: "pd.Series[Any]", test: Any) -> Mask:
@@ -145,7 +159,7 @@ def _warnings(everything: pd.DataFrame, keep: Any, request: Request) -> list[str
     if len(keep) >= 20 and len(cold) >= max(len(inside) / 4, 2) and not request.scope.nvtx:
         warnings.append(
             f"{len(cold)} of the {len(inside)} kernels run for the first time inside the window, so it probably holds "
-            "set-up, warm-up or autotuning. To leave those out, use --steps 3:5, --nvtx RANGE, or a profiler region."
+            "set-up, warm-up or autotuning. To leave those out, use --steps auto, --nvtx RANGE, or a profiler region."
         )
     outside = set(everything["process"].unique()) - set(everything["process"].iloc[keep].unique())
     if outside:
@@ -187,5 +201,8 @@ def too_few_steps(request: Request, injected: InjectedFacts) -> str:
         return ""
     detail = f"--steps {steps[0]}:{steps[1]} needs {steps[1]} steps, and the program ended after {counted}."
     if not injected["torch"]:
-        detail += " Steps are counted in PyTorch programs only, and not under python -I or -S: use --max-launches."
+        detail += (
+            " With the ncu engine, steps are counted in PyTorch programs only, and not under python -I or -S: "
+            "use --engine cupti or --max-launches."
+        )
     return detail

@@ -53,6 +53,7 @@ class Start(Tree):
         self.facts = self.scratch / "facts"
         self.log = ProgramLog(folder.program_log, session.options.variables, session.options.secrets)
         self.seconds = 0.0
+        self.listener: Callable[[str], object] | None = None  # is given the program's output, from another thread
         self._printed = False
         self._relaying = threading.Lock()
 
@@ -114,9 +115,15 @@ class Start(Tree):
         return verdict if self.exit_code == 0 else self._interruption() or verdict
 
     def _relay(self, text: str) -> None:
+        if self.listener:
+            self.listener(text)
+        self.show(text, self.log)
+
+    def show(self, text: str, log: ProgramLog) -> None:
+        """Logs and prints output, which counts as a sign of life."""
         with self._relaying:
             self._printed = True
-            self.log.add(text)
+            log.add(text)
             self.session.console.echo(text)
 
     def _interruption(self) -> Verdict | None:

@@ -4,6 +4,8 @@ facts          a folder for `hooks.tell`
 inventory      this start lists the program's launches
 annotate       label launches (inventory only)
 steps          [first, end]: open the profiler region at one step, and end the program at the other
+auto_steps     how many steps to measure after warm-up, if `steps` is "auto"
+mark_steps     mark the steps, though there are no labels and no window
 timed_steps    with `steps`: run this many more steps without labels, time them, and only then end the program
 native         our own library traces the program, not nsys
 markers        {"host": command digest, "device": n}: put a profiler region around that whole process

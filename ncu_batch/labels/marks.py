@@ -26,7 +26,7 @@ class Marks:
 
     def has_labels(self) -> bool:
         """Return False for a program that ran without labels, though it may have marked its steps."""
-        return bool(set(self._kinds.categories) - {"", "step", "timed"})
+        return bool(set(self._kinds.categories) - {"", "step", "timed", "traced"})
 
     def of(self, *kinds: str) -> tuple[Indices, Any]:
         """Return the sorted moments and the texts of the marks of these kinds."""

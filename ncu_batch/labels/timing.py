@@ -1,5 +1,7 @@
 """The wall time and GPU time of `--timed-steps`, from the marks that `inject.pytorch.timer` describes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -7,7 +9,7 @@ from ncu_batch.labels.marks import PREFIX
 from ncu_batch.model.details import Timing
 from ncu_batch.model.launch import Floats
 
-_TIMED = f"{PREFIX}timed|"
+_TIMED, _TRACED = f"{PREFIX}timed|", f"{PREFIX}traced|"
 
 
 def timed_stretch(launches: pd.DataFrame, copies: pd.DataFrame, nvtx: pd.DataFrame) -> Timing | None:
@@ -17,34 +19,44 @@ def timed_stretch(launches: pd.DataFrame, copies: pd.DataFrame, nvtx: pd.DataFra
     may have `pid`.
     """
     marks = nvtx[nvtx["kind"] == "mark"]
-    marks = marks[marks["text"].isin([text for text in marks["text"].unique() if text.startswith(_TIMED)])]
+    marks = marks[marks["text"].isin([text for text in marks["text"].unique() if text.startswith((_TIMED, _TRACED))])]
     for pid, own in marks.sort_values("start", kind="stable").groupby("pid", sort=False):
-        if len(own) > 1:
+        is_timed = own["text"].astype(str).str.startswith(_TIMED)
+        if is_timed.sum() > 1:
             own_copies = copies[copies["pid"] == pid] if "pid" in copies else copies
-            return _timing(launches[launches["pid"] == pid], own_copies, own)
+            return _timing(launches[launches["pid"] == pid], own_copies, own[is_timed], own[~is_timed])
     return None
 
 
-def _timing(launches: pd.DataFrame, copies: pd.DataFrame, marks: pd.DataFrame) -> Timing | None:
+def _timing(launches: pd.DataFrame, copies: pd.DataFrame, marks: pd.DataFrame, traced: pd.DataFrame) -> Timing | None:
     begin, last_mark = int(marks["start"].iloc[0]), int(marks["start"].iloc[-1])
     first_step = int(marks["text"].iloc[0].split("|")[2])
     steps, loader_seconds, loader_line = marks["text"].iloc[-1].removeprefix(_TIMED).split("|", 2)
-    starts, ends = _intervals(launches[launches["issued"].between(begin, last_mark)])
-    # If the program ended early, it did not wait for the GPU at the last mark, so the GPU may finish later.
-    end = ends.max(initial=last_mark)
+    is_untraced = len(traced) and not (launches["issued"] > begin).any()
+    borders = (int(traced["start"].iloc[0]), begin) if is_untraced else (begin, last_mark)
+    if first_step or not (timing := _stretch(launches, copies, *borders, int(steps))):
+        return None
+    if is_untraced:
+        scale = int(steps) / int(traced["text"].iloc[0].removeprefix(_TRACED))
+        busy = timing.busy_seconds * scale
+        # A program that ended early did not wait for the GPU at the last mark.
+        seconds = max((last_mark - begin) / 1e9, busy if scale < 1 else 0.0)
+        timing = replace(
+            timing, seconds=seconds, busy_seconds=min(busy, seconds), launches=round(timing.launches * scale)
+        )
+    return replace(timing, loader_seconds=float(loader_seconds), loader_line=loader_line)
+
+
+def _stretch(launches: pd.DataFrame, copies: pd.DataFrame, begin: int, last: int, steps: int) -> Timing | None:
+    """Return the timing of what one process launched between two moments. None if a duration is unknown."""
+    starts, ends = _intervals(launches[launches["issued"].between(begin, last)])
+    end = ends.max(initial=last)  # the GPU may finish later
     copy_starts, copy_ends = _intervals(copies[copies["start"].between(begin, end)])
     all_starts, all_ends = np.append(starts, copy_starts), np.append(ends, copy_ends)
-    if first_step or not len(starts) or np.isnan(all_ends).any():
+    if not len(starts) or np.isnan(all_ends).any():
         return None
-    return Timing(
-        source="timed steps",
-        steps=int(steps),
-        seconds=float(end - begin) / 1e9,
-        busy_seconds=_covered(all_starts.clip(begin, end), all_ends.clip(begin, end)) / 1e9,
-        launches=len(starts),
-        loader_seconds=float(loader_seconds),
-        loader_line=loader_line,
-    )
+    busy = _covered(all_starts.clip(begin, end), all_ends.clip(begin, end))
+    return Timing("timed steps", steps, float(end - begin) / 1e9, busy / 1e9, len(starts))
 
 
 def busy_nanoseconds(tables: list[pd.DataFrame], begin: float, end: float) -> float:

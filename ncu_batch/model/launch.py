@@ -29,6 +29,7 @@ from ncu_batch.model.details import Collective, Timing
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Window = Literal["program", "region", "steps", "client"]
 
 # Collectives wait for other ranks, so they deadlock when launches are serialised. Only a function's own name counts,
 # mangled or not: a product may have such a name among its arguments. The pattern also goes into ncu's filters, so it
@@ -88,7 +89,7 @@ def occurrence(keys: Indices) -> Indices:
 class ProgramInfo:
     """What the inventory pass learnt besides the launches."""
 
-    window: Literal["program", "region", "steps", "client"] = "program"
+    window: Window = "program"
     steps: tuple[int, int] | None = None  # those of the window, where the request does not number them
     period: int = 0  # the launch calls in a step, where steps were found from their repetition
     regions: int = 0  # pairs of profiler start and stop

@@ -136,7 +136,7 @@ def _utilisation(result: Result) -> Iterator[str]:
     if details.run and (unknown := [kind for kind in work_by_type(result) if kind not in used.peaks]):
         lines.append(f"no peak is known for {', '.join(unknown)} on this GPU: run with --peak {unknown[0]}=FLOPS")
     if details.run and not details.timing and (figures or lines):
-        lines.append("for step time, GPU idle, HFU and MFU, run with --steps A:B --timed-steps N")
+        lines.append("for step time, GPU idle, HFU and MFU, run with --steps auto, or --steps A:B --timed-steps N")
     if figures or (lines and details.run):
         yield f"utilisation: {', '.join(figures) or 'unknown'}"
         yield from (f"  {line}" for line in lines)

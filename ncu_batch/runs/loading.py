@@ -165,9 +165,9 @@ class StoredRun:
 
     def _scope(self, inventory: Inventory) -> str:
         asked, facts = self.job.request.scope, inventory.facts
-        window = "the program's profiler region" if facts.window == "region" else "the whole program"
-        if asked.steps:
-            window = f"steps {asked.steps[0]}:{asked.steps[1]}"
+        names = {"region": "the program's profiler region", "client": "the server while its client ran"}
+        steps = facts.steps or asked.numbered_steps
+        window = f"steps {steps[0]}:{steps[1]}" if steps else names.get(facts.window, "the whole program")
         if facts.limited:
             window += f", up to --max-launches {asked.max_launches}"
         return f"{window}, selected by {asked.selection()}" if asked.selection() else window
@@ -201,7 +201,8 @@ class StoredRun:
         if choice.current == choice.reported and later:
             outcome = f"The {later[0]} engine could add that, but: {self.job.unusable[later[0]]} Then use: {resume}"
         elif choice.current == choice.reported:
-            others = [name for name in engines.MODULES if name != choice.reported]
+            able = (name for name in engines.MODULES if not engines.get(name).refusal(self.job.request))
+            others = [name for name in able if name != choice.reported]
             outcome = f"For the rest, try: {resume} --engine {others[0]}" if others else ""
         elif isinstance(step, Plan) or step.kind == "limit":
             outcome = f"The {choice.current} engine has not finished. To let it go on: {resume}"

@@ -17,6 +17,10 @@ class CuptiPlan(Plan):
     per_launch: bool = False  # a boundary before each launch that can move a counter
     ticks: bool = True  # a boundary about once a second, so that a kill loses little
     wait_for_region: bool = False  # count nothing before the profiler region opens
+    own_region: bool = True  # the program's own profiler region, if it has one, is the window
+    one_region: bool = False  # nothing after its first region is wanted
+    find_steps: bool = False  # count launch by launch until PyTorch's steps begin, since they may never
+    tally: bool = False  # a count for each kernel in place of a record for each launch
     skip: int = 0  # launches at the window's start that an earlier attempt has values for
     joined: tuple[str, ...] = ()  # kernels that get no boundary, since one stalled there
     informed: bool = False  # the proofs of earlier attempts choose the counters

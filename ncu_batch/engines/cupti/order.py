@@ -38,6 +38,7 @@ ENCODINGS: tuple[tuple[str, tuple[int, ...], tuple[int, ...], tuple[int, ...]], 
 _DELAYS = ("DelayKernel",)
 # A process that launches one of these gets no boundary inside a step. `is_communication` decides what is reported.
 _COLLECTIVES = ("ncclDevKernel", "ncclKernel", "ncclSym", "cross_device_reduce_", "nvshmemi_", "7deep_ep")
+_NUMBERS = ("wait_for_region", "own_region", "one_region", "find_steps", "tally", "per_launch", "skip", "ticks")
 
 
 def order_text(plan: CuptiPlan, setup: CuptiSetup, proofs: Sequence[Proof], records: Path, scratch: Path) -> str:
@@ -46,8 +47,8 @@ def order_text(plan: CuptiPlan, setup: CuptiSetup, proofs: Sequence[Proof], reco
     lines += (f"delay {part}" for part in _DELAYS)
     lines += (f"collective {part}" for part in _COLLECTIVES)
     lines += (f"joined {kernel}" for kernel in plan.joined)
-    lines += [f"wait_for_region {plan.wait_for_region:d}", f"per_launch {plan.per_launch:d}", f"skip {plan.skip}"]
-    lines += [f"isolate {plan.isolates:d}", f"ticks {plan.ticks:d}", *_counter_lines(plan, proofs)]
+    lines += (f"{key} {getattr(plan, key):d}" for key in _NUMBERS)
+    lines += [f"isolate {plan.isolates:d}", *_counter_lines(plan, proofs)]
     return "".join(f"{line}\n" for line in lines)
 
 

@@ -62,7 +62,7 @@ def _failure(job: Job, attempts: Sequence[CuptiAttempt], forgiven: int) -> Stop 
         return None
     if last.cause == "request":
         return Stop("refused", last.detail)
-    if last.cause in ("permission", "program"):
+    if last.cause in ("permission", "program", "server"):
         return Stop("failed", last.detail)
     if last.cause == "library":
         return Stop("failed", last.detail, hand_over=attempts[-1].hidden or "the program failed with our library in it")
@@ -134,7 +134,8 @@ def _untimed(job: Job, merged: Merged | None) -> str:
 def _graphs(job: Job, merged: Merged) -> str:
     shared = union((counts.shared >= 0 for counts in merged.counts.values()), merged.inventory.size)
     in_graphs = shared & merged.selected & merged.inventory.launches["graph"].to_numpy()
-    if in_graphs.any() and job.request.strategy != "range":
+    ncu_could_help = not (job.request.single_start_flag or merged.inventory.facts.period)
+    if in_graphs.any() and job.request.strategy != "range" and ncu_could_help:
         return "a graph is counted as a whole, so its nodes have no values of their own"
     return ""
 
@@ -149,13 +150,20 @@ def _plan(
     per_launch = bool(counters) and (needs_launches or (request.strategy != "range" and purpose != "verify"))
     patience = _PATIENCE_IF_PATCHED if plan.patches_code else _PATIENCE
     latest = next((attempt.inventory for attempt in reversed(attempts) if attempt.inventory), None)
+    find_steps = bool(request.scope.steps) and not (latest and not latest.facts.period)
+    skips = (
+        merged and per_launch and not (needs_launches or plan.isolates or find_steps or request.scope.steps == "auto")
+    )
     plan = replace(
         plan,
         annotate=request.annotate and not any(outcome.cause == "labels" for outcome in outcomes),
         per_launch=per_launch,
         ticks=sum(outcome.end == "stalled" for outcome in outcomes) < _STALLS_WITH_TICKS,
-        wait_for_region=bool(request.scope.steps or (latest and latest.facts.window == "region")),
-        skip=_finished_calls(merged) if merged and per_launch and not (needs_launches or plan.isolates) else 0,
+        wait_for_region=bool(request.ready or (latest and latest.facts.window != "program" and not find_steps)),
+        own_region=not (request.scope.steps or request.ready),
+        one_region=request.stop_after_region,
+        find_steps=find_steps,
+        skip=_finished_calls(merged) if merged and skips else 0,
         joined=_joined(attempts),
         informed=any(attempt.is_whole and attempt.plan.counters for attempt in attempts),
         patience=request.kernel_timeout or patience * 4 ** sum(outcome.cause == "boundary" for outcome in outcomes),

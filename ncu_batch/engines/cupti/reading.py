@@ -10,9 +10,10 @@ from ncu_batch.engines.cupti.attempt import CuptiAttempt, CuptiPlan
 from ncu_batch.engines.cupti.counts import COLLECTIVE
 from ncu_batch.engines.cupti.proving import read_opcodes
 from ncu_batch.engines.cupti.records import ProcessRecords, read_processes
+from ncu_batch.engines.cupti.steps import find_loop, why_no_steps, with_chosen_steps
 from ncu_batch.engines.cupti.storage import Ending, code_folder, facts_folder, read_ending, records_folder
 from ncu_batch.engines.cupti.tracing import Execution, read_execution
-from ncu_batch.engines.inventory import InjectedFacts, build_inventory, read_facts, too_few_steps
+from ncu_batch.engines.inventory import InjectedFacts, build_inventory, read_facts
 from ncu_batch.execution.start import how_it_ended
 from ncu_batch.inject.launcher import LAUNCH_FAILED
 from ncu_batch.labels.timing import busy_nanoseconds
@@ -44,18 +45,24 @@ def read_records(folder: AttemptFolder, request: Request) -> CuptiAttempt:
         errors=tuple(dict.fromkeys(each["text"] for p in processes for each in p.events["error"])),
         hidden=_blindness(processes, told),
     )
+    tree = read_process_list(folder.process_list)
     if any(len(process.launches) for process in processes):
         execution = read_execution(processes, plan.counters, timed=not plan.patches_code)
-        tree = read_process_list(folder.process_list)
+        # In a program that was cut off, the layers of its first step could pass for steps.
+        has_ended = ending.cause == "window" or (ending.end == "finished" and ending.exit_code == 0)
+        loop = find_loop(processes, request) if plan.find_steps and has_ended and not told["steps"] else None
+        execution = loop.windowed(execution) if loop else execution
         if inventory := build_inventory(execution.trace, tree, told, request):
-            warnings = (*inventory.facts.warnings, *_background_jobs(ending, tree, execution.trace.cuda_pids))
-            inventory = replace(inventory, facts=replace(inventory.facts, warnings=warnings))
+            inventory = loop.described(inventory, execution) if loop else with_chosen_steps(inventory, told)
             hidden = attempt.hidden or _loss(processes, execution, inventory)
             attempt = _with_launches(replace(attempt, hidden=hidden), execution, inventory, request, told)
+    if inventory := attempt.inventory:
+        warnings = (*inventory.facts.warnings, *_background_jobs(ending, tree, {each.pid for each in processes}))
+        attempt = replace(attempt, inventory=replace(inventory, facts=replace(inventory.facts, warnings=warnings)))
     return replace(attempt, outcome=_judge(attempt, ending, request, told, processes))
 
 
-def _background_jobs(ending: Ending, tree: dict[int, ProcessRecord], cuda_pids: frozenset[int]) -> list[str]:
+def _background_jobs(ending: Ending, tree: dict[int, ProcessRecord], cuda_pids: set[int]) -> list[str]:
     """Returns a warning about orphans that may have had GPU work to do. A CUDA process's own helpers have none."""
     orphans = (tree.get(pid, ProcessRecord(pid, 0.0, 0)) for pid in ending.orphans if ending.end == "finished")
     names = {each.label or "a process" for each in orphans if each.pid in cuda_pids or each.parent not in cuda_pids}
@@ -86,7 +93,8 @@ def _loss(processes: Sequence[ProcessRecords], execution: Execution, inventory: 
     limit = execution.origin + int(inventory.launches["issued"].iloc[-1]) if facts.limited else np.inf
 
     def windows(process: ProcessRecords) -> list[tuple[float, float]]:
-        times = [event["time"] for event in process.events["region"]]  # they open and close in turn
+        markers = execution.trace.markers  # they open and close in turn
+        times = (markers.loc[markers["pid"] == process.pid, "time"] + execution.origin).tolist()
         spans = [(0, np.inf)] if facts.window == "program" else zip(times[::2], [*times[1::2], np.inf], strict=False)
         return [(first, min(last, limit)) for first, last in spans if first <= limit]
 
@@ -108,7 +116,8 @@ def _with_launches(
     ]
     others = pd.DataFrame({"range": outside["range"].to_numpy(), "code": pd.Categorical(codes)}).drop_duplicates()
     facts = inventory.facts
-    at_full_speed = not (attempt.plan.per_launch or attempt.plan.isolates or "op" in window or "line" in window)
+    has_boundaries = attempt.plan.per_launch or attempt.plan.isolates or facts.period
+    at_full_speed = not (has_boundaries or "op" in window or "line" in window)
     facts = replace(
         facts,
         cut_short=bool(attempt.hidden),
@@ -143,18 +152,23 @@ def _judge(
 
     if any("INSUFFICIENT_PRIVILEGES" in error for error in attempt.errors):
         return crashed("permission", f"The driver does not let this user read GPU counters. {PERMISSION_FIX}")
-    if ending.end == "stopped" and not (attempt.inventory and attempt.inventory.facts.limited):
-        return replace(attempt.outcome, end="interrupted", cause="early", detail="ended before --max-launches")
-    if ending.end != "finished":
+    if ending.end == "stopped" and ending.cause != "window":
+        is_early = not (attempt.inventory and attempt.inventory.facts.limited)
+        early = replace(attempt.outcome, end="interrupted", cause="early", detail="ended before --max-launches")
+        return early if is_early else attempt.outcome
+    if ending.cause == "server":
+        by_labels = attempt.plan.annotate and told["torch"] and ending.exit_code == 1
+        return crashed("labels" if by_labels else "server", ending.detail)
+    if not attempt.outcome.whole:
         return attempt.outcome
-    if ending.exit_code != 0:
+    if ending.end == "finished" and ending.exit_code != 0:
         detail = f"The program {how_it_ended(ending.exit_code)}.{ending.last_output}"
         if ending.exit_code in (None, -9, -15, 137, 143):  # from outside, so another start may do better
             return crashed("killed", f"the program {how_it_ended(ending.exit_code)}")
         if attempt.plan.annotate and told["torch"] and ending.exit_code != LAUNCH_FAILED:
             return crashed("labels", detail)
         return crashed("library" if processes else "program", detail)
-    if detail := too_few_steps(request, told):
+    if request.scope.steps and (detail := why_no_steps(attempt.inventory, processes, request, told)):
         return crashed("request", detail)
     if attempt.inventory is None and attempt.hidden:
         return crashed("library", f"No launch was listed: {attempt.hidden}.")

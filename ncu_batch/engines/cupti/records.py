@@ -23,16 +23,22 @@ def _layout(wide: str, narrow: str = "", sizes: bool = False) -> np.dtype[np.voi
 
 _LAUNCH = _layout("issued", "correlation kernel graph range thread device", sizes=True)
 _TRACE = _layout("start end node", "correlation name device stream", sizes=True)
+_TALLY = _layout("issued count", "kernel graph range device")
 _COPY = _layout("start end")
 _NVTX = _layout("time opened", "thread kind")
 _NVTX_KINDS = ("mark", "push", "span")  # and last, the end of a range
-_STATUS = _layout("launches boundary_since boundary_time kernel other_stream saved all_launches over")
+_STATUS = _layout("launches boundary_since boundary_time kernel other_stream saved all_launches over in_region paused")
 
 
 def read_statuses(scratch: Path) -> dict[str, Any]:
     """Returns each process's latest `Status`, by the name of its folder."""
     contents = {file.stem: file.read_bytes() for file in scratch.glob("*.status")}
     return {name: np.frombuffer(data, _STATUS)[0] for name, data in contents.items() if len(data) == _STATUS.itemsize}
+
+
+def is_alive(process: str) -> bool:
+    """`process` is the name of its folder."""
+    return Path("/proc", process.partition("-")[0]).exists()
 
 
 def read_processes(records: Path) -> list["ProcessRecords"]:
@@ -75,7 +81,14 @@ class ProcessRecords:
     @cached_property
     def launches(self) -> Any:
         """The calls that launched a kernel or a graph, as far as the events describe what they launched."""
-        launches = self._array("launches", _LAUNCH)
+        return self._described(self._array("launches", _LAUNCH))
+
+    @cached_property
+    def tallies(self) -> Any:
+        """In place of `launches` for a whole job: how often a kernel or graph was launched in a range."""
+        return self._described(self._array("tallies", _TALLY))
+
+    def _described(self, launches: Any) -> Any:
         described = (launches["kernel"] <= len(self.events["kernel"])) & (
             launches["graph"] <= len(self.events["graph"])
         )

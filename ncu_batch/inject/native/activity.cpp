@@ -12,6 +12,8 @@ namespace {
 
 constexpr size_t buffer_size = size_t{1} << 19U;
 constexpr int64_t clock_tolerance = 1'000'000'000;
+constexpr std::array kinds = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
+                              CUPTI_ACTIVITY_KIND_MEMSET};
 
 std::atomic<uint64_t> launches{0};
 std::atomic<uint32_t> last_correlation{0};
@@ -84,12 +86,16 @@ void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t* buffer, s
 void start_tracing() {
   clock_offset = measure_clock_offset();
   CUPTI(cuptiActivityRegisterCallbacks, give_buffer, take_buffer);
-  for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET}) {
-    CUPTI(cuptiActivityEnable, kind);
-  }
+  for (auto kind : kinds) CUPTI(cuptiActivityEnable, kind);
 }
 
-void flush_trace(bool force) { CUPTI_TRY(cuptiActivityFlushAll, force ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0); }
+void stop_tracing() {
+  for (auto kind : kinds) CUPTI_TRY(cuptiActivityDisable, kind);
+}
+
+void flush_trace(bool force) {
+  if (!order()->tally) CUPTI_TRY(cuptiActivityFlushAll, force ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
+}
 
 uint64_t traced_launches() { return launches; }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 void start_tracing();
+void stop_tracing();
 // Without `force`, only buffers whose launches have all finished are written.
 void flush_trace(bool force);
 // The launches, without graphs' nodes, that have been traced; and the highest correlation id of any.

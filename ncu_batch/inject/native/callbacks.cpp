@@ -30,6 +30,13 @@ void run_guarded(const Action& action) {
   in_our_code = before;
 }
 
+template <class Action>
+void with_session(const Action& action) {
+  if (!session || is_forked_from_cuda()) return;
+  const std::lock_guard lock(session->mutex);
+  run_guarded(action);
+}
+
 void at_exit() {
   if (is_forked_from_cuda() || is_exiting.exchange(true)) return;
   const std::unique_lock idle(*background, std::chrono::seconds(5));
@@ -307,7 +314,7 @@ void subscribe() {
                   CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING}) {
     CUPTI(cuptiEnableCallback, 1, subscriber, CUPTI_CB_DOMAIN_RESOURCE, id);
   }
-  start_tracing();
+  if (!order()->tally) start_tracing();
   records().flush();
   std::thread(keep_looking).detach();
 }
@@ -321,4 +328,23 @@ extern "C" __attribute__((visibility("default"))) int InitializeInjection() {
   watch_forks(true);
   run_guarded(subscribe);
   return 1;
+}
+
+// inject/library.py calls the rest.
+
+extern "C" __attribute__((visibility("default"))) void ncu_batch_expect_region() {
+  if (!order()) return;
+  expect_region();
+  with_session([] { session->look_around(); });
+}
+
+extern "C" __attribute__((visibility("default"))) void ncu_batch_progress(uint64_t* launches, uint64_t* kernels) {
+  with_session([=] {
+    *launches = session->launches();
+    *kernels = session->kernels.known();
+  });
+}
+
+extern "C" __attribute__((visibility("default"))) void ncu_batch_step_aside() {
+  with_session([] { session->step_aside(); });
 }

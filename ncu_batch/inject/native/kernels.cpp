@@ -7,6 +7,7 @@
 #include <cstring>
 #include <future>
 #include <memory>
+#include <numeric>
 
 #include "records.h"
 
@@ -137,17 +138,17 @@ Work Kernels::describe(const std::string& name, const std::vector<Cubins::Code>&
   return work;
 }
 
-void Kernels::add_node(const CUDA_KERNEL_NODE_PARAMS& node, Contents& contents) {
+uint32_t Kernels::kernel_of(const CUDA_KERNEL_NODE_PARAMS& node) {
   // A launch takes either kind of handle in one argument, and so does a node.
   CUfunction function = node.func ? node.func : reinterpret_cast<CUfunction>(node.kern);
   const char* name = nullptr;
   if (DRIVER_TRY(cuFuncGetName, &name, function) != CUDA_SUCCESS) {
     DRIVER(cuKernelGetName, &name, reinterpret_cast<CUkernel>(function));
   }
-  contents.kernels.insert(kernel(function, name).kernel);
+  return kernel(function, name).kernel;
 }
 
-void Kernels::add_nodes(CUgraph graph, Contents& contents) {
+void Kernels::add_nodes(CUgraph graph, Contents& contents, uint32_t weight) {
   for (std::vector<CUgraph> waiting = {graph}; !waiting.empty();) {
     size_t count = 0;
     DRIVER(cuGraphGetNodes, waiting.back(), nullptr, &count);
@@ -160,8 +161,7 @@ void Kernels::add_nodes(CUgraph graph, Contents& contents) {
       if (type == CU_GRAPH_NODE_TYPE_KERNEL) {
         CUDA_KERNEL_NODE_PARAMS parameters{};
         DRIVER(cuGraphKernelNodeGetParams, node, &parameters);
-        add_node(parameters, contents);
-        contents.nodes++;
+        contents.kernels[kernel_of(parameters)] += weight;
       }
       if (type == CU_GRAPH_NODE_TYPE_GRAPH) DRIVER(cuGraphChildGraphNodeGetGraph, node, &waiting.emplace_back());
       // The driver does not show a conditional node's body. Its kernels are traced, but their code is unknown.
@@ -173,21 +173,19 @@ void Kernels::add_nodes(CUgraph graph, Contents& contents) {
 void Kernels::graph_defined(CUgraphExec executable, CUgraph graph) {
   Contents contents;
   contents.varies = graphs_[executable].contents.varies;  // disabled nodes stay so through an update
-  add_nodes(graph, contents);
+  add_nodes(graph, contents, 1);
   publish(executable, contents);
 }
 
 void Kernels::graph_gains(CUgraphExec executable, const CUDA_KERNEL_NODE_PARAMS& node) {
   Contents contents = graphs_[executable].contents;
-  add_node(node, contents);
+  contents.kernels.try_emplace(kernel_of(node));
   publish(executable, contents);
 }
 
 void Kernels::graph_gains(CUgraphExec executable, CUgraph child) {
   Contents contents = graphs_[executable].contents;
-  const uint32_t nodes = contents.nodes;
-  add_nodes(child, contents);
-  contents.nodes = nodes;
+  add_nodes(child, contents, 0);
   publish(executable, contents);
 }
 
@@ -199,18 +197,20 @@ void Kernels::graph_varies(CUgraphExec executable) {
 
 void Kernels::publish(CUgraphExec executable, const Contents& contents) {
   auto& [before, work] = graphs_[executable];
-  const bool same = std::tie(before.kernels, before.nodes, before.varies) ==
-                    std::tie(contents.kernels, contents.nodes, contents.varies);
+  const bool same = before.kernels == contents.kernels && before.varies == contents.varies;
   if (work.graph && same) return;
   before = contents;
   work = Work{0, ++graph_count_};
-  for (const uint32_t id : contents.kernels) {
+  std::vector<uint32_t> ids, counts;
+  for (const auto& [id, count] : contents.kernels) {
+    ids.push_back(id);
+    counts.push_back(count);
     work.needs |= kernels_[id - 1].needs;
     work.unknown |= kernels_[id - 1].unknown;
     work.collective |= kernels_[id - 1].collective;
   }
   work.joined = order()->joined.count("(graph)");
   Event event("graph");
-  event.with("id", work.graph).with("kernels", std::vector(contents.kernels.begin(), contents.kernels.end()));
-  event.with("nodes", contents.nodes).with("varies", contents.varies).write();
+  event.with("id", work.graph).with("kernels", ids).with("counts", counts);
+  event.with("nodes", std::accumulate(counts.begin(), counts.end(), 0U)).with("varies", contents.varies).write();
 }

@@ -31,6 +31,8 @@ class Kernels {
 
   const Work& kernel(CUfunction function, const char* name);
 
+  size_t known() const { return kernels_.size() + graph_count_; }
+
   const Work& graph(CUgraphExec graph) { return graphs_[graph].work; }
   void graph_defined(CUgraphExec executable, CUgraph graph);
   // For changes to an executable graph. What it held before stays on its list.
@@ -41,9 +43,8 @@ class Kernels {
 
  private:
   struct Contents {
-    std::set<uint32_t> kernels;
-    uint32_t nodes = 0;
-    bool varies = false;  // the number of nodes that run
+    std::map<uint32_t, uint32_t> kernels;  // each one's nodes
+    bool varies = false;                   // the number of nodes that run
   };
   struct Graph {
     Contents contents;
@@ -52,8 +53,8 @@ class Kernels {
 
   std::vector<Cubins::Code> code_of(CUfunction function, const std::string& name);
   Work describe(const std::string& name, const std::vector<Cubins::Code>& codes);
-  void add_node(const CUDA_KERNEL_NODE_PARAMS& node, Contents& contents);
-  void add_nodes(CUgraph graph, Contents& contents);
+  uint32_t kernel_of(const CUDA_KERNEL_NODE_PARAMS& node);
+  void add_nodes(CUgraph graph, Contents& contents, uint32_t weight);
   void publish(CUgraphExec executable, const Contents& contents);
 
   Cubins cubins_;

@@ -24,6 +24,8 @@ std::vector<uint64_t>& stack(nvtxDomainHandle_t domain) {
   return (*stacks)[domain];
 }
 
+bool is_recorded() { return !forked_from_cuda && !order()->tally; }
+
 std::string text_of(const char* text) { return text ? text : ""; }
 
 std::string text_of(const wchar_t* text) {
@@ -51,12 +53,12 @@ void mark(nvtxDomainHandle_t /*domain*/, Message message) {
   if (forked_from_cuda) return;
   const std::string text = text_of(message);
   steps += text == "ncu-batch|step|";
-  records().open_nvtx(NvtxKind::mark, text);
+  if (is_recorded()) records().open_nvtx(NvtxKind::mark, text);
 }
 
 template <class Message>
 int push(nvtxDomainHandle_t domain, Message message) {
-  if (forked_from_cuda) return 0;
+  if (!is_recorded()) return 0;
   stack(domain).push_back(records().open_nvtx(NvtxKind::push, text_of(message)));
   return static_cast<int>(stack(domain).size()) - 1;
 }
@@ -71,7 +73,7 @@ int pop(nvtxDomainHandle_t domain) {
 
 template <class Message>
 nvtxRangeId_t start(nvtxDomainHandle_t /*domain*/, Message message) {
-  return forked_from_cuda ? 0 : records().open_nvtx(NvtxKind::span, text_of(message)) + 1;
+  return is_recorded() ? records().open_nvtx(NvtxKind::span, text_of(message)) + 1 : 0;
 }
 
 void end(nvtxDomainHandle_t /*domain*/, nvtxRangeId_t range) {

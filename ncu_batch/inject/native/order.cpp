@@ -23,6 +23,10 @@ void read_line(std::istream& file, const std::string& key, Order& result) {
   if (key == "always") file >> result.always;
   if (key == "preload") file >> result.preload;
   if (key == "wait_for_region") file >> result.wait_for_region;
+  if (key == "own_region") file >> result.own_region;
+  if (key == "one_region") file >> result.one_region;
+  if (key == "find_steps") file >> result.find_steps;
+  if (key == "tally") file >> result.tally;
   if (key == "per_launch") file >> result.per_launch;
   if (key == "isolate") file >> result.isolate;
   if (key == "ticks") file >> result.ticks;

@@ -27,6 +27,10 @@ struct Order {
   std::unordered_set<std::string> joined;                  // kernels that get no boundary
   std::vector<std::string> delays, collectives;            // parts of kernels' names
   bool wait_for_region = false;
+  bool own_region = true;   // the program's own profiler region is the window
+  bool one_region = false;  // nothing after the first region is wanted
+  bool find_steps = false;  // launches need values of their own until PyTorch's steps begin
+  bool tally = false;       // a count for each kernel in place of a record for each launch, and no trace
   bool per_launch = false;  // a boundary before each launch that can move a counter
   bool isolate = false;     // and one after it
   bool ticks = false;       // a boundary about once a second

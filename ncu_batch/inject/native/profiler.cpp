@@ -139,12 +139,14 @@ void Profiler::open_range(uint32_t id, CounterSet counters) {
   launches_.push_back(0);
   is_open_ = true;
   opened_at_ = now();
+  times_.push_back({opened_at_, 0});
 }
 
 void Profiler::close_range() {
   if (!is_open_) return;
   is_open_ = false;
   DRIVER(cuCtxSynchronize, );
+  times_.back().back() = now();
   PARAMETERS(CUpti_RangeProfiler_PopRange_Params, pop);
   pop.pRangeProfilerObject = object_;
   CUPTI(cuptiRangeProfilerPopRange, &pop);
@@ -155,6 +157,7 @@ void Profiler::decode() {
   if (ranges_.empty()) return;
   const auto ranges = std::exchange(ranges_, {});
   const auto launches = std::exchange(launches_, {});
+  const auto times = std::exchange(times_, {});
   PARAMETERS(CUpti_RangeProfiler_Stop_Params, stop);
   stop.pRangeProfilerObject = object_;
   CUPTI(cuptiRangeProfilerStop, &stop);
@@ -183,6 +186,7 @@ void Profiler::decode() {
     CUPTI(cuptiProfilerHostEvaluateToGpuValues, &evaluate);
   }
   Event event("ranges");
+  if (order()->tally) event.with("times", times);
   event.with("ids", ranges).with("launches", launches).with("counters", chosen.names).with("values", values).write();
 }
 

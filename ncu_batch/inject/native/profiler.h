@@ -49,7 +49,8 @@ class Profiler {
   CUpti_RangeProfiler_Object* object_ = nullptr;
   std::vector<uint8_t> data_;
   CounterSet counters_ = 0;
-  std::vector<uint32_t> ranges_, launches_;  // not yet decoded
+  std::vector<uint32_t> ranges_, launches_;   // not yet decoded
+  std::vector<std::vector<uint64_t>> times_;  // when each of those opened and closed
   bool is_open_ = false;
   uint64_t opened_at_ = 0, started_at_ = 0;
 };

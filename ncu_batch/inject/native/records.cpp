@@ -64,7 +64,8 @@ Records::Records() {
   const std::string name = '/' + std::to_string(getpid()) + '-' + std::to_string(now());
   const std::string folder = order()->records + name;
   mkdir(folder.c_str(), 0777);
-  const std::array<const char*, stream_count> names = {"/events", "/texts", "/nvtx", "/launches", "/trace", "/copies"};
+  const std::array<const char*, stream_count> names = {"/events",  "/texts", "/nvtx",  "/launches",
+                                                       "/tallies", "/trace", "/copies"};
   for (size_t stream = 0; stream < stream_count; stream++) files_.at(stream) = create(folder + names.at(stream));
   status_file_ = create(order()->scratch + name + ".status");
 }

@@ -27,6 +27,13 @@ struct TraceRecord {
   std::array<uint32_t, 3> grid, block;
 };
 
+// Launches of one kernel or graph in one range, since the last such record.
+struct TallyRecord {
+  uint64_t issued;  // of the context's latest launch
+  uint64_t count;
+  uint32_t kernel, graph, range, device;
+};
+
 struct CopyRecord {
   uint64_t start, end;
 };
@@ -51,6 +58,7 @@ struct Status {
   uint64_t saved = 0;           // whether all that was launched is on disk
   uint64_t all_launches = 0;
   uint64_t over = 0;  // whether it has saved for the last time
+  uint64_t in_region = 0, paused = 0;
 };
 
 // Nanoseconds on the clock that all processes of the machine share.
@@ -91,6 +99,7 @@ class Records {
   Records();
   void add(const LaunchRecord& record) { append(launches, &record, sizeof record); }
   void add(const TraceRecord& record) { append(trace, &record, sizeof record); }
+  void add(const TallyRecord& record) { append(tallies, &record, sizeof record); }
   void add(const CopyRecord& record) { append(copies, &record, sizeof record); }
   void add_line(const std::string& line) { append(events, line.data(), line.size()); }
   // Returns the number of the text.
@@ -103,7 +112,7 @@ class Records {
 
  private:
   // In the order of writing, so that a record never refers to one that is not on disk.
-  enum Stream : uint8_t { events, texts, nvtx, launches, trace, copies, stream_count };
+  enum Stream : uint8_t { events, texts, nvtx, launches, tallies, trace, copies, stream_count };
 
   void append(Stream stream, const void* data, size_t size);
 

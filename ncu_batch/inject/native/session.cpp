@@ -11,8 +11,13 @@
 namespace {
 
 constexpr uint64_t second = 1'000'000'000;
+std::atomic<bool> region_is_expected{false};
 
-// Processes tell each other, and ncu-batch tells them, through files that exist or not.
+// Processes tell each other, and ncu-batch tells them, through files that exist or not:
+//   region   some process has a profiler region, so nothing outside one counts
+//   open     a server is ready, and its window begins
+//   pause    a loop is being timed
+//   finish   save for the last time
 bool is_signalled(const char* name) { return access((order()->scratch + '/' + name).c_str(), F_OK) == 0; }
 
 // A card with no known data sheet gets its peak from these.
@@ -32,6 +37,18 @@ void name_thread() {
 }
 
 }  // namespace
+
+void expect_region() {
+  region_is_expected = true;
+  write_whole_file(order()->scratch + "/region", "");
+}
+
+Session::Session(CUpti_SubscriberHandle subscriber) : subscriber_(subscriber) {
+  if (window_ == Window::provisional && is_signalled("region")) window_ = Window::closed;
+  if (window_ == Window::provisional && is_signalled("pause")) window_ = Window::paused;
+  if (is_signalled("open")) open_window();
+  publish();
+}
 
 std::pair<CUstream, uint32_t> Session::key(CUstream stream) {
   return {stream, stream == CU_STREAM_PER_THREAD ? thread_id() : 0};
@@ -114,7 +131,8 @@ void Session::place_boundary(CUcontext handle, Context& own, const Work& work) {
   const bool at_step_end = finished_steps() != steps_at_last_launch_;
   const bool may_wait = !delayed_ && (!has_collectives_ || at_step_end);
   const uint64_t skip = had_region_ == order()->wait_for_region ? order()->skip : 0;  // it was counted in that window
-  const bool wants_own_value = order()->per_launch && (work.needs || work.unknown) && status_.launches >= skip;
+  const bool per_launch = order()->per_launch || (order()->find_steps && window_ == Window::provisional);
+  const bool wants_own_value = per_launch && (work.needs || work.unknown) && status_.launches >= skip;
   const bool chosen = is_open && may_wait && (wants_own_value || work.delay || tick_is_due(profiler));
   const bool forced = (needed || (work.delay && profiler.counters())) && (!is_open || !is_covered);
   if (!chosen && !forced) return;
@@ -150,7 +168,9 @@ void Session::launch_ends(bool succeeded) {
   Context* own = std::exchange(launching_, nullptr);
   if (!own) return;
   if (succeeded) {
-    records().add(last_launch_ = launch_);
+    last_launch_ = launch_;
+    if (!order()->tally) records().add(launch_);
+    if (order()->tally && is_counting()) own->tally.add(launch_);
     status_.all_launches++;
     status_.launches += launch_counts_;
     single_launches_ += launch_.kernel != 0;
@@ -162,6 +182,7 @@ void Session::launch_ends(bool succeeded) {
 }
 
 void Session::save() {
+  for (auto& entry : contexts_) entry.second.tally.write();
   if (!captures_.empty()) return;
   for (auto& entry : contexts_) {
     Context& own = entry.second;
@@ -177,7 +198,14 @@ void Session::save() {
     Event("saved").with("launches", status_.all_launches).with("time", now()).write();
     status_.saved = 1;
   }
+  publish();
+}
+
+void Session::publish() {
   records().flush();
+  status_.in_region = window_ == Window::open;
+  status_.paused = window_ == Window::paused;
+  status_.over = window_ == Window::over;
   records().show(status_);
 }
 
@@ -195,13 +223,17 @@ void Session::release() {
 }
 
 void Session::region_opens() {
+  if (order()->own_region || region_is_expected) open_window();
+}
+
+void Session::open_window() {
   if (window_ == Window::open || window_ == Window::over) return;
   if (is_counting()) save();
   if (!std::exchange(had_region_, true)) status_.launches = 0;
   window_ = Window::open;
   write_whole_file(order()->scratch + "/region", "");
   Event("region").with("opens", true).with("time", now()).write();
-  records().flush();
+  publish();
   // Setting up takes half a second, which would otherwise fall inside the program's first step.
   for (auto& entry : contexts_) {
     Context& own = entry.second;
@@ -216,13 +248,15 @@ void Session::region_opens() {
 
 // A stop without a start only saves. The injected Python uses that before `os._exit`.
 void Session::region_closes() {
-  if (window_ == Window::open) {
+  if (window_ == Window::open && (order()->own_region || region_is_expected)) {
     window_ = Window::closed;
     Event("region").with("opens", false).with("time", now()).write();
+    if (order()->one_region && captures_.empty()) finish();
   }
   if (window_ != Window::over) save();
+  records().flush();
   // Letting go stalls the GPU for a moment. From our thread, that could fall inside the timed steps.
-  if (order()->wait_for_region && captures_.empty()) release();
+  if (region_is_expected && captures_.empty()) release();
 }
 
 void Session::context_ends(CUcontext handle) {
@@ -244,27 +278,52 @@ void Session::process_ends() {
   window_ = Window::over;
 }
 
+void Session::finish() {
+  if (window_ == Window::over) return;
+  save();
+  release();
+  window_ = Window::over;
+  Event("finished").write();
+  publish();
+}
+
+void Session::step_aside() {
+  if (!captures_.empty()) return;
+  finish();
+  stop_tracing();
+  for (auto id : {CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx}) {
+    CUPTI_TRY(cuptiEnableCallback, 0, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id);
+  }
+}
+
+// Without a trace this is a guess, from the kinds of kernel that are known to wait.
 bool Session::gpu_is_idle() const {
+  if (order()->tally) return !has_collectives_ && !delayed_;
   return traced_launches() >= single_launches_ && last_traced_correlation() >= last_launch_.correlation;
 }
 
-void Session::look_around() {
-  if (window_ == Window::over) return;
-  if (window_ == Window::provisional && is_signalled("region")) {
+void Session::follow_signals() {
+  if ((window_ == Window::provisional || window_ == Window::paused) && is_signalled("region")) {
     window_ = Window::closed;
     status_.launches = 0;
     save();
   }
-  if (is_signalled("finish") && captures_.empty()) {
-    save();
-    release();
-    window_ = Window::over;
-    status_.over = 1;
-    Event("finished").write();
+  if (!captures_.empty()) return;
+  if (window_ == Window::closed && is_signalled("open")) open_window();
+  if (window_ == Window::paused && !is_signalled("pause")) window_ = Window::provisional;
+  if (window_ == Window::provisional && !delayed_ && is_signalled("pause")) {
+    window_ = Window::paused;
+    wait_in_boundary([this] { save(); });
+    Event("paused").with("launches", status_.all_launches).write();
   }
+  if (is_signalled("finish")) finish();
+}
+
+void Session::look_around() {
+  if (window_ != Window::over) follow_signals();
   // Saving waits for the GPU, so it is done only when that cannot hold up the program.
-  if (!status_.saved && now() - last_launch_.issued > second && gpu_is_idle()) save();
+  const bool is_quiet = now() - last_launch_.issued > second && captures_.empty();
+  if (window_ != Window::over && !status_.saved && is_quiet && gpu_is_idle()) wait_in_boundary([this] { save(); });
   if (!is_counting() && captures_.empty()) release();
-  records().flush();
-  records().show(status_);
+  publish();
 }

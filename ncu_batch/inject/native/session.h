@@ -7,12 +7,16 @@
 #include "kernels.h"
 #include "profiler.h"
 #include "records.h"
+#include "tally.h"
+
+// PyTorch's steps have begun in this process. They will open a region, and nothing before it counts.
+void expect_region();
 
 // Callers hold `mutex`, and for a launch from its entry to its exit. Otherwise another thread could change the
 // counters in between.
 class Session {
  public:
-  explicit Session(CUpti_SubscriberHandle subscriber) : subscriber_(subscriber) {}
+  explicit Session(CUpti_SubscriberHandle subscriber);
 
   std::recursive_mutex mutex;
   Kernels kernels;
@@ -24,6 +28,11 @@ class Session {
   void region_closes();
   void context_ends(CUcontext handle);
   void process_ends();
+  // Saves for the last time. Later launches are not listed.
+  void finish();
+  // Finishes, and takes all our cost off the program's launches.
+  void step_aside();
+  uint64_t launches() const { return status_.all_launches; }
   // Called many times a second, from a thread of ours.
   void look_around();
 
@@ -34,12 +43,14 @@ class Session {
 
  private:
   // Nobody knows beforehand whether a profiler region will open, so launches before the first are counted too.
-  enum class Window : uint8_t { provisional, open, closed, over };
+  // ncu-batch can pause that, to time a loop.
+  enum class Window : uint8_t { provisional, paused, open, closed, over };
   struct Context {
     CUdevice device = 0;
     std::optional<Profiler> profiler;
     CounterSet needs = 0;  // of all its launches so far
     bool failed = false;   // its launches are still listed
+    Tally tally;
   };
 
   static std::pair<CUstream, uint32_t> key(CUstream stream);
@@ -49,6 +60,9 @@ class Session {
   bool tick_is_due(const Profiler& profiler) const;
   void wait_in_boundary(const std::function<void()>& action);
   static void guarded(Context& own, const std::function<void()>& action);
+  void open_window();
+  void follow_signals();
+  void publish();
   void save();
   void release();
   bool gpu_is_idle() const;

@@ -43,11 +43,12 @@ def install(torch: Any, settings: Dict[str, Any]) -> None:
         hooks.tell("note", "This build of PyTorch has no NVTX, so launches have no module or operator.")
     window = None
     if settings.get("steps"):
-        timer = Timer(torch, settings["timed_steps"], mark) if settings.get("timed_steps") else None
-        window = Window(torch, settings["steps"], labels, timer)
+        is_timed = settings.get("timed_steps") or settings["steps"] == "auto"
+        timer = Timer(torch, settings.get("timed_steps", 0), mark) if is_timed else None
+        window = Window(torch, settings, labels, timer)
     elif labels:
         labels.start()
-    if labels or window:
+    if labels or window or settings.get("mark_steps"):
         Calls(torch, Steps(window, mark), labels).watch()
 
 

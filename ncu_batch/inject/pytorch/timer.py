@@ -2,6 +2,9 @@
 
 The stretch begins at a mark `timed|0|0|`. Each of its steps ends with `timed|STEPS|LOADER SECONDS|LOADER LINE`, counted
 from that beginning, so the last mark describes the stretch even if the program ends early.
+
+Tracing slows a program that waits for its host. So under the cupti engine only the warm-up steps are traced, for the
+GPU's busy time. A mark `traced|STEPS` then begins those.
 """
 
 import collections
@@ -10,7 +13,7 @@ import threading
 import time
 from typing import Any, Dict, List, Optional
 
-from .. import driver
+from .. import driver, hooks, library
 from .lines import OwnCode
 from .wrapping import Leave, Mark, around_later, note
 
@@ -18,8 +21,6 @@ from .wrapping import Leave, Mark, around_later, note
 class Timer:
     def __init__(self, torch: Any, steps: int, mark: Mark) -> None:
         self.steps, self._mark = steps, mark
-        # A loader fills its queue while labels slow the program, so the first steps are too fast.
-        self._skipped = steps // 2
         self._done = -1  # steps since the window closed
         self._thread: Optional[int] = None  # the one that runs the steps, once the stretch has begun
         self._waits: Dict[str, float] = collections.defaultdict(float)  # seconds, by line
@@ -27,9 +28,19 @@ class Timer:
         # From the start, because a later change of the class could make torch.compile recompile.
         around_later("torch.utils.data.dataloader", "_BaseDataLoaderIter", "__next__", self._wait_begins)
 
+    @property
+    def _skipped(self) -> int:
+        """A loader fills its queue while labels slow the program, so the first steps are too fast."""
+        return self.steps // 2
+
     def step_ends(self, devices: List[int]) -> None:
         """Call this when the window's last step ends, and at the end of each later step."""
         self._done += 1
+        if self._skipped and hooks.SETTINGS.get("native"):
+            if self._done == 0:
+                self._mark("traced", str(self._skipped))
+            if self._done == self._skipped:
+                library.step_aside()
         if self._done in (self._skipped, self.steps):
             for device in devices:
                 driver.synchronize(device)

@@ -3,25 +3,38 @@
 import contextlib
 import os
 import sys
-from typing import Any, List, Optional
+from typing import Any, Dict, List, Optional
 
-from .. import driver, hooks
+from .. import driver, hooks, library
 from .labels import Labels
 from .timer import Timer
+from .warm_up import WarmUp
 from .wrapping import after_fork
 
 
 class Window:
-    def __init__(self, torch: Any, steps: List[int], labels: Optional[Labels], timer: Optional[Timer]) -> None:
+    def __init__(self, torch: Any, settings: Dict[str, Any], labels: Optional[Labels], timer: Optional[Timer]) -> None:
         self._torch, self._labels, self._timer = torch, labels, timer
+        self._warm_up = WarmUp() if settings["steps"] == "auto" else None
+        steps: List[int] = [sys.maxsize] * 2 if self._warm_up else settings["steps"]
         self._first, self._end = steps
-        self._closed = False
+        self._auto_steps = settings.get("auto_steps", 0)
+        self._begun = self._closed = False
         self._devices: List[int] = []
         self.is_open = False
         after_fork(self._devices.clear)
         _mute_own_region(torch)
 
     def step_begins(self, step: int) -> None:
+        if not self._begun:
+            self._begun = True
+            hooks.tell("steps", 0)
+            hooks.guarded(library.expect_region)
+        choice = self._warm_up.choose(step) if self._warm_up else None
+        if choice and self._timer:
+            self._warm_up, self._first, self._end = None, choice[0], choice[0] + self._auto_steps
+            self._timer.steps = self._timer.steps or choice[1]
+            hooks.tell("window", [self._first, self._end])
         # One step early, because a backward launch gets its labels from a forward call, which may be in that step.
         if self._labels and step >= self._first - 1:
             self._labels.start()

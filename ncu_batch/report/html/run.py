@@ -129,7 +129,7 @@ def _utilisation(result: Result) -> Block | None:
     peaks = ", ".join(f"{kind} {scaled(peak, 'flop')}/s" for kind, peak in used.peaks.items())
     hints = [f"Peak: {peaks} ({used.peak_source})."] if peaks else []
     if result.details.run and not result.details.timing:
-        hints.append("For step time, GPU idle, HFU and MFU, run with --steps A:B --timed-steps N.")
+        hints.append("For step time, GPU idle, HFU and MFU, run with --steps auto, or --steps A:B --timed-steps N.")
     return section("Utilisation", cards(items), hint=" ".join(hints))
 
 

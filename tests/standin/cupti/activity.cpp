@@ -90,6 +90,11 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind /*kind*/) {
   return CUPTI_SUCCESS;
 }
 
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind /*kind*/) {
+  tracer().is_enabled = false;
+  return CUPTI_SUCCESS;
+}
+
 CUptiResult cuptiActivityFlushAll(uint32_t flag) {
   FAIL_IF_TOLD();
   if (!tracer().request) return CUPTI_ERROR_INVALID_OPERATION;

@@ -45,12 +45,13 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc ca
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiEnableCallback(uint32_t /*enable*/, CUpti_SubscriberHandle /*subscriber*/, CUpti_CallbackDomain domain,
+CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle /*subscriber*/, CUpti_CallbackDomain domain,
                                 CUpti_CallbackId id) {
   FAIL_IF_TOLD();
   if (id >= CUPTI_DRIVER_TRACE_CBID_SIZE) return CUPTI_ERROR_INVALID_PARAMETER;
   const std::lock_guard lock(gpu_mutex());
   enabled_callbacks().emplace(domain, id);
+  if (!enable) enabled_callbacks().erase({domain, id});
   return CUPTI_SUCCESS;
 }
 

@@ -1,0 +1,90 @@
+"""Decides when a program that would run on has given its window, so that it can be ended."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ncu_batch.engines.cupti.attempt import CuptiAttempt
+from ncu_batch.engines.cupti.records import ProcessRecords, is_alive
+from ncu_batch.engines.cupti.steps import AUTO_STEPS, counted_calls, order_of
+from ncu_batch.engines.cupti.storage import records_folder
+from ncu_batch.engines.inventory import read_facts
+from ncu_batch.execution.start import Poll, Start
+from ncu_batch.labels.repetition import FEWEST_REPEATS, Repetition, current_repetition
+
+Statuses = Mapping[str, Any]
+
+_LAGGING = 5.0  # seconds for the other processes to open their regions
+_COUNTED_SECONDS, _TIMED_SECONDS, _FEWEST_TIMED = 1.0, 1.0, 4
+# A repetition is a loop once it has more repeats than any model has layers, or has lasted longer than layers do.
+_SURE_REPEATS, _SURE_SECONDS = 256, 10.0
+_GIVE_UP = 600.0  # seconds of launching
+
+
+class RegionEnd:
+    """`--stop-after-region`: true once a process has closed its region, and no other is still in one."""
+
+    def __init__(self) -> None:
+        self._waited = 0.0
+
+    def __call__(self, statuses: Statuses, poll: Poll) -> bool:
+        alive = [status for name, status in statuses.items() if is_alive(name)]
+        if not any(status["over"] for status in statuses.values()) or any(status["in_region"] for status in alive):
+            return False
+        self._waited += poll.seconds
+        return all(status["over"] for status in alive) or self._waited > _LAGGING
+
+
+class LoopEnd:
+    """`--steps` outside a PyTorch loop: true once a repetition has been counted, and then timed without counters."""
+
+    def __init__(self, start: Start, earlier: Sequence[CuptiAttempt]) -> None:
+        self._start, self._request, self._pause = start, start.session.job.request, start.scratch / "pause"
+        # An earlier start may have paused at a false loop, and so missed the first steps of the true one.
+        self._counted_seconds = _COUNTED_SECONDS * (10 if any(each.is_whole for each in earlier) else 1)
+        self._next_look = self._launching = 0.0
+        self._launches = 0
+        self._paused_in: Repetition | None = None
+
+    def __call__(self, statuses: Statuses, poll: Poll) -> bool:
+        launches = sum(int(status["all_launches"]) for status in statuses.values())
+        self._launching += poll.seconds * (launches != self._launches)
+        self._launches, began = launches, time.monotonic()
+        if not launches or began < self._next_look or (self._start.scratch / "region").exists():
+            return False
+        uses_torch = bool(read_facts(self._start.facts)["torch"])
+        busiest = max(statuses, key=lambda name: int(statuses[name]["all_launches"]))
+        is_over = self._look(ProcessRecords(records_folder(self._start.folder) / busiest), uses_torch)
+        self._next_look = began + 5 * (time.monotonic() - began)
+        return is_over or self._launching > _GIVE_UP
+
+    def _look(self, process: ProcessRecords, uses_torch: bool) -> bool:
+        calls = process.launches
+        loop = current_repetition(order_of(process)[0]) if len(calls) else None
+        if self._paused_in and not (
+            loop and (loop.start, loop.period) == (self._paused_in.start, self._paused_in.period)
+        ):
+            self._paused_in = None
+            self._pause.unlink()
+        if not loop:
+            return False
+
+        def seconds_since(call: int) -> float:
+            return float(calls["issued"][-1] - calls["issued"][min(call, len(calls) - 1)]) / 1e9
+
+        steps = self._request.scope.numbered_steps
+        if not self._paused_in:
+            # Loading a model repeats by layer too, and PyTorch's own steps may yet begin. It multiplies no matrices.
+            is_loading = (
+                uses_torch and len(set(calls["range"][-FEWEST_REPEATS * loop.period :: loop.period])) < FEWEST_REPEATS
+            )
+            is_counted = loop.repeats > (steps[1] if steps else AUTO_STEPS)
+            if is_counted and seconds_since(loop.start) >= self._counted_seconds and not is_loading:
+                self._paused_in = loop
+                self._pause.touch()
+            return False
+        paused_at = counted_calls(process)
+        timed_steps = self._request.timed_steps or (0 if steps else _FEWEST_TIMED)
+        is_timed = loop.repeats - loop.steps_before(paused_at) > timed_steps + 1
+        is_sure = seconds_since(loop.start) >= _SURE_SECONDS or (loop.repeats >= _SURE_REPEATS and not uses_torch)
+        return paused_at >= self._paused_in.end and is_timed and seconds_since(paused_at) >= _TIMED_SECONDS and is_sure
