@@ -12,6 +12,7 @@ import pandas as pd
 from ncu_batch import comparison
 from ncu_batch.comparison.gates import parse_condition
 from ncu_batch.efficiency import Finding, Utilisation, findings, utilisation
+from ncu_batch.execution.ranks import placed
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.model.request import DEFAULT_METRIC, Request, Scope, Steps
 from ncu_batch.report.comparison.exports import comparison_json, view_rows
@@ -107,7 +108,7 @@ class Sweep:
 
 
 def load(path: str | os.PathLike[str]) -> Run | Sweep:
-    """Opens a stored run or sweep. It needs no GPU."""
+    """Opens a stored run, job or sweep. It needs no GPU."""
     return Sweep(Path(path)) if is_sweep(path) else Run(load_result(Path(path)))
 
 
@@ -175,7 +176,7 @@ def run(
         cache_control=cache_control,
     )
     options = RunOptions({**os.environ, **(env or {})}, budget, quiet)
-    return Run(begin(request, None if output is None else Path(output), options).result)
+    return Run(begin(*placed(request, None if output is None else Path(output), options.variables), options).result)
 
 
 class Comparison:

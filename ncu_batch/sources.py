@@ -12,7 +12,7 @@ from ncu_batch.comparison.gates import Condition
 from ncu_batch.comparison.saved import read_saved
 from ncu_batch.importers import load_files
 from ncu_batch.model.errors import COMPLETE, BadInput, Error
-from ncu_batch.runs import open_run
+from ncu_batch.runs import is_job, load, open_run
 from ncu_batch.sweep import is_sweep, open_sweep
 from ncu_batch.totals.table import Result
 
@@ -31,6 +31,8 @@ def open_source(path: str, **reading: Any) -> Source:
         return Source(path, models)
     if not os.path.isdir(path):
         return source_of(load_files([path], **reading))
+    if is_job(path):
+        return source_of(load(path))
     if is_sweep(path):
         return Source(path, {model.name: list(model.repeats) for model in open_sweep(path)})
     stored, label = open_run(path), str(Path(path))

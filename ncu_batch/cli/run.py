@@ -1,11 +1,13 @@
 """Measure one program, and print its totals. The run is kept in a folder, for `report`, `resume` and `compare`."""
 
 import argparse
+import os
 import shlex
 from pathlib import Path
 
 from ncu_batch.cli import options
 from ncu_batch.cli.output import add_output_options, show
+from ncu_batch.execution.ranks import placed
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.request import STRATEGIES, Request, Scope
 
@@ -20,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     metric = "one of `ncu-batch metrics`, or any of ncu's; repeatable (default: tensor_flops)"
     add("-m", "--metric", dest="metrics", action="append", metavar="NAME", help=metric)
-    add("-o", "--output", type=Path, metavar="DIR", help="the run's folder (default: a new one under results/)")
+    add("-o", "--output", type=Path, metavar="DIR", help="the run's folder, or 'DIR/{rank}' (default: under results/)")
     options.add_scope_options(parser)
     add("--totals-only", action="store_true", help="count a whole job at its own speed, with no labels")
     options.add_quiet_option(parser)
@@ -39,7 +41,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    request = options.request_of(args)
+    request, args.output = placed(options.request_of(args), args.output, os.environ)
+    if request.rank and (flag := "--dry-run" if args.dry_run else "--repeat" if (args.repeat or 1) > 1 else None):
+        raise BadInput(f"{flag} starts the program again, which one rank cannot do alone. Leave it out.")
     if args.repeat not in (None, 1):
         return _repeat(request, args)
     if args.dry_run:

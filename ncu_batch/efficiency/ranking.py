@@ -75,7 +75,7 @@ def findings(result: Result) -> list[Finding]:
 
 def _timed_step(result: Result) -> _Step | None:
     timing, steps = result.details.timing, result.details.steps
-    if timing is None or not timing.seconds:
+    if timing is None or not timing.seconds or timing.busy_seconds is None:
         return None
     parts = (steps or 1) if timing.source == "range" else timing.steps
     if not parts or (timing.source != "range" and not steps):

@@ -36,9 +36,10 @@ def utilisation(result: Result) -> Utilisation:
     available = wall * devices(result) if wall else None
     total = result.totals.get(TENSOR_FLOPS)
     step_flops = ratio(total.value, details.steps) if total and total.complete else None
+    busy = ratio(timing.busy_seconds, timing.seconds) if timing else None
     return Utilisation(
         step_seconds=step,
-        idle=max(1 - timing.busy_seconds / timing.seconds, 0.0) if timing and timing.seconds else None,
+        idle=None if busy is None else max(1 - busy, 0.0),
         hfu=ratio(ideal, available),
         mfu=ratio(model_seconds(result, peaks), available) if available else None,
         peaks=used,
@@ -49,6 +50,21 @@ def utilisation(result: Result) -> Utilisation:
         flops_per_token=ratio(step_flops, details.tokens),
         flops_per_sample=ratio(step_flops, details.samples),
     )
+
+
+def ideal_history(result: Result) -> list[float]:
+    """Returns the ideal seconds for each GPU at each moment of a whole job's history. Empty without the peaks."""
+    history, peaks = result.details.history or (), peaks_of(result.details).flops
+    if not (history and result.details.timing and history[-1].by_type.keys() <= peaks.keys()):
+        return []
+    gpus = devices(result)
+    return [sum(work / peaks[kind] for kind, work in moment.by_type.items()) / gpus for moment in history]
+
+
+def hfu_so_far(result: Result) -> float | None:
+    """Returns the HFU of a whole job up to its last saved count, whether or not it has ended."""
+    history, ideal = result.details.history, ideal_history(result)
+    return ratio(ideal[-1], history[-1].seconds) if history and ideal else None
 
 
 def window_seconds(result: Result) -> float | None:

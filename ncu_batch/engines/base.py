@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from ncu_batch.model.attempt import Attempt, Plan, Stop
-from ncu_batch.model.details import SkippedKernel, Timing
+from ncu_batch.model.details import Moment, SkippedKernel, Timing
 from ncu_batch.model.errors import Error
 from ncu_batch.model.formula import Formula
 from ncu_batch.model.launch import Inventory, Mask
@@ -127,6 +127,11 @@ class Assessment(ABC, Generic[A]):
     @property
     def timing(self) -> Timing | None:
         return self.inventory.facts.timing if self.inventory else None
+
+    @property
+    def history(self) -> tuple[Moment, ...]:
+        """The work so far at some moments, where it was followed over time."""
+        return ()
 
     def skipped(self, path: str) -> tuple[SkippedKernel, ...]:
         """Returns the launches without a value of their own. `path` is the run's folder, quoted for a shell."""

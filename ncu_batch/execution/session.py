@@ -75,5 +75,6 @@ def on_gpu(folder: RunFolder, job: Job, machine: Machine, options: RunOptions, l
                 raise OutOfTime
             waiting()
 
-        with lock_gpus(machine.gpus, while_waiting) as locks:
+        # The ranks on a node may each see all its GPUs, and have to run together.
+        with lock_gpus([] if job.request.rank else machine.gpus, while_waiting) as locks:
             yield Session(folder, job, machine, options, console, interrupt, (lock, *locks))

@@ -38,7 +38,7 @@ def _timing(launches: pd.DataFrame, copies: pd.DataFrame, marks: pd.DataFrame, t
         return None
     if is_untraced:
         scale = int(steps) / int(traced["text"].iloc[0].removeprefix(_TRACED))
-        busy = timing.busy_seconds * scale
+        busy = (timing.busy_seconds or 0.0) * scale
         # A program that ended early did not wait for the GPU at the last mark.
         seconds = max((last_mark - begin) / 1e9, busy if scale < 1 else 0.0)
         timing = replace(

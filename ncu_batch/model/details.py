@@ -10,7 +10,7 @@ class Collective:
 
     name: str
     launches: int
-    duration: int
+    duration: int | None  # None without a trace
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,29 @@ class Timing:
     source: str  # `timed steps`, or `range` for a window that was itself measured at full speed
     steps: int | None  # None where the stretch is the window, and its steps are not known
     seconds: float  # wall time
-    busy_seconds: float  # in which a kernel or a copy ran
+    busy_seconds: float | None  # in which a kernel or a copy ran. None without a trace
     launches: int
     loader_seconds: float = 0.0  # that the program waited for a PyTorch data loader
     loader_line: str = ""  # where it waited longest
+
+
+@dataclass(frozen=True)
+class Moment:
+    """How far a whole job had come."""
+
+    seconds: float  # since its first launch
+    by_type: dict[str, float]  # the tensor operations so far
+
+
+@dataclass(frozen=True)
+class RankTotal:
+    """One rank of a job."""
+
+    rank: int
+    state: str  # that of its run, or `absent`
+    run: str | None
+    launches: int | None
+    totals: dict[str, dict[str, Any]]  # as in the JSON
 
 
 @dataclass(frozen=True)
@@ -60,6 +79,8 @@ class Details:
     modules: dict[str, dict[str, Any]] | None = None  # by path: `class` and `peak_bytes`
     recording: bool | None = None  # `demo` shows a stored run, since there is no GPU
     timing: Timing | None = None
+    history: tuple[Moment, ...] | None = None  # of --totals-only
+    ranks: tuple[RankTotal, ...] | None = None
     tokens: int | None = None  # a step
     samples: int | None = None  # a step
     peaks: dict[str, float] = field(default_factory=dict)  # --peak: FLOP/s by type. No key of its own in the JSON

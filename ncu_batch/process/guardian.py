@@ -25,7 +25,7 @@ _LIST_EVERY = 0.15  # setting CUDA up takes longer, so every process that launch
 class _Guardian:
     def __init__(self, scratch: str) -> None:
         with open(f"{scratch}/guardian", "rb") as file:
-            command, cwd, log, self._list_file = marshal.load(file)
+            command, cwd, log, self._list_file, inherited = marshal.load(file)
         self._starts = f"{scratch}/starts"
         self._orphans = f"{scratch}/orphans"
         self._terminated = False
@@ -38,7 +38,9 @@ class _Guardian:
             signal.signal(number, lambda *_: None)
         # Straight to a file: on a pipe, the death of its reader would kill ncu before it had saved anything.
         with open(log, "ab") as output:
-            self._root = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=cwd)
+            self._root = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=cwd, pass_fds=inherited
+            )
 
     def watch(self) -> int:
         """Return the command's exit status. Processes that outlive it, such as data loader workers, are killed."""

@@ -40,7 +40,9 @@ class Tree:
         """Start the command. The guardian inherits `locks`, so they are held until the last process is gone."""
         self._list_file = list_file
         list_file.touch()  # the guardian first writes to it a moment after the command has started
-        order = (list(command), cwd, str(log.absolute()), str(list_file.absolute()))
+        # A rank of MPI talks to its launcher through an inherited socket.
+        inherited = [int(fd) for fd in [env.get("PMI_FD", "")] if fd.isdecimal() and _is_inherited(int(fd))]
+        order = (list(command), cwd, str(log.absolute()), str(list_file.absolute()), inherited)
         (self.scratch / "guardian").write_bytes(marshal.dumps(order))
         paths = [str(Path(__file__).parents[2]), *(os.path.abspath(path) for path in sys.path if path)]
         self._guardian = subprocess.Popen(
@@ -48,7 +50,7 @@ class Tree:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=env,
-            pass_fds=(*locks, self._in_use.fileno()),
+            pass_fds=(*locks, *inherited, self._in_use.fileno()),
             start_new_session=True,  # out of reach of Ctrl-C, and of a kill aimed at our process group
             bufsize=0,
         )
@@ -79,6 +81,12 @@ class Tree:
                 self.stop()
                 stack.callback(self._guardian.kill)  # all that it has left to do is the next line
             shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _is_inherited(descriptor: int) -> bool:
+    with suppress(OSError, OverflowError):
+        return os.get_inheritable(descriptor)  # none that Python opens is
+    return False
 
 
 def make_scratch() -> tuple[Path, IO[bytes]]:

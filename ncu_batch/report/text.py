@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ncu_batch.efficiency import findings, utilisation
-from ncu_batch.efficiency.usage import window_seconds
+from ncu_batch.efficiency.usage import hfu_so_far, window_seconds
 from ncu_batch.efficiency.work import CUDA_CORE_FLOPS, TENSOR_FLOPS, work_by_type
 from ncu_batch.model.details import Collective, SkippedKernel
 from ncu_batch.model.words import counted, number, printable, scaled, shorten
@@ -31,6 +31,7 @@ def summary(result: Result, width: int = WIDTH) -> str:
         list(_heading(result)),
         *(list(_total(name, total, result)) for name, total in result.totals.items()),
         list(_utilisation(result)),
+        rank_lines(result),
         tensor_cores.findings(result),
         list(_skipped(result.details.skipped or ())),
         *(_largest_rows(result, by, width) for by in ("phase", "step", "process", "kernel")),
@@ -64,6 +65,14 @@ def headline(total: Total) -> str:
         return "unknown"
     short = f" ({scaled(total.value, total.unit)})" if total.value >= 10_000 else ""
     return f"{'' if total.complete else 'at least '}{number(total.value)} {total.unit}".rstrip() + short
+
+
+def rank_lines(result: Result) -> list[str]:
+    lines = []
+    for rank in result.details.ranks or ():
+        totals = "".join(f"; {name} {headline(Total(**total))}" for name, total in rank.totals.items())
+        lines.append(f"rank {rank.rank}: {rank.state}{totals}")
+    return lines
 
 
 def coverage_line(total: Total) -> str:
@@ -119,6 +128,8 @@ def _utilisation(result: Result) -> Iterator[str]:
     shares = {"GPU idle": used.idle, "HFU": used.hfu, "MFU": used.mfu}
     figures = [f"{scaled(used.step_seconds * 1e9, 'ns')} a step"] if used.step_seconds else []
     figures += [f"{name} {share:.1%}" for name, share in shares.items() if share is not None]
+    if used.hfu is None and (so_far := hfu_so_far(result)) is not None:
+        figures.append(f"HFU {so_far:.1%} in what was counted")
     if used.peaks and used.kernel_peak_share is not None:
         figures.append(f"{used.kernel_peak_share:.1%} of peak while in kernels")
     lines = []
@@ -135,7 +146,7 @@ def _utilisation(result: Result) -> Iterator[str]:
         lines.append(f"peak: {peaks} ({used.peak_source})")
     if details.run and (unknown := [kind for kind in work_by_type(result) if kind not in used.peaks]):
         lines.append(f"no peak is known for {', '.join(unknown)} on this GPU: run with --peak {unknown[0]}=FLOPS")
-    if details.run and not details.timing and (figures or lines):
+    if details.run and not (details.timing or details.history) and (figures or lines):
         lines.append("for step time, GPU idle, HFU and MFU, run with --steps auto, or --steps A:B --timed-steps N")
     if figures or (lines and details.run):
         yield f"utilisation: {', '.join(figures) or 'unknown'}"
@@ -170,4 +181,5 @@ def _communication(kernels: Sequence[Collective]) -> Iterator[str]:
     if kernels:
         yield "Communication, outside the totals:"
     for kernel in kernels:
-        yield f"  {shorten(kernel.name)}: {counted(kernel.launches, 'launch')}, {scaled(kernel.duration, 'ns')}"
+        time = "" if kernel.duration is None else f", {scaled(kernel.duration, 'ns')}"
+        yield f"  {shorten(kernel.name)}: {counted(kernel.launches, 'launch')}{time}"

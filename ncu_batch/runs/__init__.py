@@ -1,5 +1,13 @@
-"""Reads a run folder as a result. It needs no GPU and no profiler, and never writes."""
+"""Reads a run folder, or a job's, as a result. It needs no GPU and no profiler, and never writes."""
 
-from ncu_batch.runs.loading import StoredRun, load, open_run
+from pathlib import Path
 
-__all__ = ["StoredRun", "load", "open_run"]
+from ncu_batch.runs.loading import StoredRun, open_run
+from ncu_batch.runs.ranks import is_job, job_result
+from ncu_batch.totals.table import Result
+
+__all__ = ["StoredRun", "is_job", "load", "open_run"]
+
+
+def load(path: Path | str) -> Result:
+    return job_result(path) if is_job(path) else open_run(path).result

@@ -156,6 +156,7 @@ class StoredRun:
             steps=self.steps,
             modules=facts.modules or None,
             timing=next(filter(None, timings), None),
+            history=assessment.history or None,
             tokens=request.tokens,
             samples=request.samples,
             peaks=request.peaks,
@@ -229,7 +230,3 @@ def open_run(path: Path | str) -> StoredRun:
         raise Error(f"{folder.path} uses an engine {unknown[0]!r}. Upgrade ncu-batch to open it.")
     attempts = [engines.get(engine_of(each)).read(each) for each in folder.attempt_folders() if each.begun]
     return StoredRun(folder, job, attempts, running)
-
-
-def load(path: Path | str) -> Result:
-    return open_run(path).result

@@ -8,6 +8,7 @@ from ncu_batch.metrics.counters import is_exact
 from ncu_batch.model.attempt import Attempt, Plan
 
 GRAPH = "(graph)"  # in place of a kernel's name, for the launch of any graph
+PROVEN, RANGED, MISSING = range(3)  # what is known of one counter for a row of a whole job
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,15 @@ class CuptiPlan(Plan):
         return any("sass" in counter for counter in self.counters)
 
 
+@dataclass(frozen=True)
+class Sums:
+    """What a whole job counted, by counter. Its totals outgrow the floats of a table."""
+
+    totals: dict[str, int]
+    seconds: list[float]  # some moments, from the first launch
+    so_far: dict[str, list[float]]  # at each of those
+
+
 @dataclass(frozen=True, eq=False)
 class CuptiAttempt(Attempt):
     """One execution of the program. With an inventory it has all three tables.
@@ -46,6 +56,9 @@ class CuptiAttempt(Attempt):
              joined by `+`, or empty if unknown), and `call`, which the nodes of one graph launch share
     ranges   a row for each decoded range, and a column for each counter, NaN where the range did not have it
     others   the `range` and `code` of launches that are in a range but not in the inventory
+
+    A tally has `sums` in place of the last two. Its inventory has a `count` of launches in each row, and its `places`
+    have a column for each counter: PROVEN, RANGED or MISSING.
     """
 
     plan: CuptiPlan
@@ -53,8 +66,13 @@ class CuptiAttempt(Attempt):
     places: pd.DataFrame | None = None
     ranges: pd.DataFrame | None = None
     others: pd.DataFrame | None = None
+    sums: Sums | None = None
     errors: tuple[str, ...] = ()  # why CUPTI did not count
     hidden: str = ""  # why launches may be absent from the inventory, though the program ran to its end
+
+    @property
+    def launches(self) -> int:
+        return int(self.inventory.launches["count"].sum()) if self.inventory and self.sums else super().launches
 
     @property
     def is_whole(self) -> bool:

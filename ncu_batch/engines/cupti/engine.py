@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ncu_batch.engines.base import Check, Engine, Preview
+from ncu_batch.engines.base import Assessment, Check, Engine, Preview
 from ncu_batch.engines.cupti import storage, tools
 from ncu_batch.engines.cupti.assessment import CuptiAssessment
 from ncu_batch.engines.cupti.attempt import CuptiAttempt, CuptiPlan
 from ncu_batch.engines.cupti.tools import CuptiSetup
+from ncu_batch.engines.cupti.whole_job import WholeJobAssessment
 from ncu_batch.metrics.counters import is_additive, is_exact, tensor_path
 from ncu_batch.metrics.formulas import NAMED
 from ncu_batch.model.errors import Error
@@ -58,8 +59,8 @@ class CuptiEngine(Engine[CuptiSetup, CuptiPlan, CuptiAttempt]):
     def prepare(self, request: Request, machine: "Machine", variables: Mapping[str, str]) -> CuptiSetup:
         return tools.prepare(request, machine, variables)
 
-    def assess(self, job: Job, attempts: Sequence[CuptiAttempt]) -> CuptiAssessment:
-        return CuptiAssessment(job, attempts)
+    def assess(self, job: Job, attempts: Sequence[CuptiAttempt]) -> Assessment[CuptiAttempt]:
+        return (WholeJobAssessment if job.request.totals_only else CuptiAssessment)(job, attempts)
 
     def run(
         self,

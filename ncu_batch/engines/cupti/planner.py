@@ -107,14 +107,19 @@ def _can_be_mended(merged: Merged, counter: str) -> bool:
     return bool((merged.missing[counter] & known & lacked).any())
 
 
+def cupti_failure(attempt: CuptiAttempt) -> str:
+    """Returns why CUPTI did not count, as a clause, or nothing."""
+    if any("HARDWARE_BUSY" in error for error in attempt.errors):
+        return "another process was counting on this GPU, and CUPTI allows one at a time"
+    return attempt.errors[0] if attempt.errors else ""
+
+
 def why_missing(merged: Merged) -> str:
     """Returns why launches have no value, as a clause."""
     attempt = merged.attempt
     assert attempt.places is not None
-    if any("HARDWARE_BUSY" in error for error in attempt.errors):
-        return "another process was counting on this GPU, and CUPTI allows one at a time"
     if attempt.errors:
-        return attempt.errors[0]
+        return cupti_failure(attempt)
     if not attempt.outcome.whole:
         return "the attempt ended before their counts were saved"
     missing = union((m for counter, m in merged.missing.items() if tensor_path(counter)), merged.inventory.size)

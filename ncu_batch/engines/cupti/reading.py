@@ -12,6 +12,7 @@ from ncu_batch.engines.cupti.proving import read_opcodes
 from ncu_batch.engines.cupti.records import ProcessRecords, read_processes
 from ncu_batch.engines.cupti.steps import find_loop, why_no_steps, with_chosen_steps
 from ncu_batch.engines.cupti.storage import Ending, code_folder, facts_folder, read_ending, records_folder
+from ncu_batch.engines.cupti.tallies import with_tallies
 from ncu_batch.engines.cupti.tracing import Execution, read_execution
 from ncu_batch.engines.inventory import InjectedFacts, build_inventory, read_facts
 from ncu_batch.execution.start import how_it_ended
@@ -46,7 +47,9 @@ def read_records(folder: AttemptFolder, request: Request) -> CuptiAttempt:
         hidden=_blindness(processes, told),
     )
     tree = read_process_list(folder.process_list)
-    if any(len(process.launches) for process in processes):
+    if any(len(process.tallies) for process in processes):
+        attempt = with_tallies(attempt, processes, tree, told, request)
+    elif any(len(process.launches) for process in processes):
         execution = read_execution(processes, plan.counters, timed=not plan.patches_code)
         # In a program that was cut off, the layers of its first step could pass for steps.
         has_ended = ending.cause == "window" or (ending.end == "finished" and ending.exit_code == 0)
@@ -173,7 +176,7 @@ def _judge(
     if attempt.inventory is None and attempt.hidden:
         return crashed("library", f"No launch was listed: {attempt.hidden}.")
     if attempt.inventory is None:
-        where = " inside its window" if any(len(process.launches) for process in processes) else ""
+        where = " inside its window" if any(process.events["working"] for process in processes) else ""
         advice = "Check that it runs on the GPU, and that no other profiler is loaded into it."
         detail = f"The program launched no kernel{where}, so there is nothing to measure. {advice}{ending.last_output}"
         return crashed("program", detail)

@@ -106,7 +106,7 @@ class ProcessRecords:
     @property
     def saved_until(self) -> float:
         """The time up to which all is on disk: infinite if the process launched nothing after it last saved."""
-        saves = [each for each in self.events["saved"] if each["launches"] <= len(self.launches)]
+        saves = [each for each in self.events["saved"] if len(self.tallies) or each["launches"] <= len(self.launches)]
         last_save = saves[-1] if saves else {"line": -1, "time": 0}
         return last_save["time"] if any(e["line"] > last_save["line"] for e in self.events["working"]) else np.inf
 

@@ -4,7 +4,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from ncu_batch.engines.cupti.attempt import CuptiAttempt, CuptiPlan
+from ncu_batch.engines.cupti.attempt import CuptiAttempt, CuptiPlan, Sums
 from ncu_batch.model.attempt import End, Outcome, Proof
 from ncu_batch.model.launch import Inventory, ProgramInfo
 from ncu_batch.store.files import read_json, write_json
@@ -34,6 +34,7 @@ class _Seal:
     inventory: ProgramInfo | None = None
     errors: tuple[str, ...] = ()
     hidden: str = ""
+    sums: Sums | None = None
 
 
 def records_folder(folder: AttemptFolder) -> Path:
@@ -61,7 +62,12 @@ def read_ending(folder: AttemptFolder) -> Ending:
 def seal(folder: AttemptFolder, attempt: CuptiAttempt) -> CuptiAttempt:
     inventory = attempt.inventory
     record = _Seal(
-        attempt.outcome, attempt.proofs, inventory.facts if inventory else None, attempt.errors, attempt.hidden
+        attempt.outcome,
+        attempt.proofs,
+        inventory.facts if inventory else None,
+        attempt.errors,
+        attempt.hidden,
+        attempt.sums,
     )
     tables = {name: getattr(attempt, name) for name in _TABLES}
     folder.seal(record, launches=inventory.launches if inventory else None, **tables)
@@ -83,5 +89,6 @@ def read_sealed(folder: AttemptFolder) -> CuptiAttempt:
         proofs=record.proofs,
         errors=record.errors,
         hidden=record.hidden,
-        **{name: folder.read_table(name) for name in _TABLES if record.inventory},
+        sums=record.sums,
+        **{name: folder.read_table(name) for name in _TABLES[: 1 if record.sums else None] if record.inventory},
     )

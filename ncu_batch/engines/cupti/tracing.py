@@ -29,7 +29,8 @@ def read_execution(processes: Sequence[ProcessRecords], counters: Sequence[str],
     values: list[dict[str, float | None]] = []
     for process in processes:
         table, times = _launches(process)
-        tables.append(table.assign(range=_decoded(process, values)[table["range"].to_numpy()]))
+        places = decoded_ranges(process, np.bincount(process.launches["range"], minlength=1), values)
+        tables.append(table.assign(range=places[table["range"].to_numpy()]))
         gaps += [(process, time) for time in times]
     launches = pd.concat([table.astype(dict.fromkeys(_TEXTS, object)) for table in tables] if tables[1:] else tables)
     launches = launches.sort_values("issued", kind="stable", ignore_index=True)
@@ -65,18 +66,19 @@ def _whole_numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":
     return column if column.isna().any() else column.astype(np.int64)
 
 
-def _decoded(process: ProcessRecords, values: list[dict[str, float | None]]) -> Indices:
+def decoded_ranges(process: ProcessRecords, listed: Indices, values: list[dict[str, float | None]]) -> Indices:
     """Appends the process's ranges to `values`, and returns the place there for each range id, or -1.
 
-    A range counts only if every launch in it is on record.
+    A range counts only if every launch in it is on record: `listed` has their number for each id.
     """
-    listed = np.bincount(process.launches["range"], minlength=1)
     places = np.full(len(listed), -1, dtype=np.int64)
     for batch in process.events["ranges"]:
-        for number, launches, readings in zip(batch["ids"], batch["launches"], batch["values"], strict=True):
-            if number < len(listed) and 0 < launches == listed[number]:
+        for at, number in enumerate(batch["ids"]):
+            if number < len(listed) and 0 < batch["launches"][at] == listed[number]:
                 places[number] = len(values)
-                values.append(dict(zip(batch["counters"], readings, strict=True)))
+                values.append(dict(zip(batch["counters"], batch["values"][at], strict=True)))
+                if "times" in batch:
+                    values[-1]["opened"], values[-1]["closed"] = batch["times"][at]
     return places
 
 

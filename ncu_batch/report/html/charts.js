@@ -40,15 +40,51 @@ function drawCauses({ heading, items }) {
 }
 
 // Drawn anew at each width, since a scaled drawing would shrink its text.
-function drawRoofline(block) {
-  const [frame, caption] = [el("div"), el("div", { class: "caption" }, "Point at a circle for its figures.")];
+function atEachWidth(draw) {
+  const frame = el("div");
   let drawnAt = 0;
   new ResizeObserver(() => {
     if (!frame.clientWidth || frame.clientWidth === drawnAt) return;
     drawnAt = frame.clientWidth;
-    requestAnimationFrame(() => frame.replaceChildren(roofline(block, drawnAt, caption)));
+    requestAnimationFrame(() => frame.replaceChildren(draw(drawnAt)));
   }).observe(frame);
-  return el("div", { class: "panel padded" }, frame, caption);
+  return frame;
+}
+
+function drawRoofline(block) {
+  const caption = el("div", { class: "caption" }, "Point at a circle for its figures.");
+  return el("div", { class: "panel padded" }, atEachWidth((width) => roofline(block, width, caption)), caption);
+}
+
+function drawHistory(block) {
+  return el("div", { class: "panel padded" }, atEachWidth((width) => overTime(block, width)));
+}
+
+// Ticks from 0 to at least `most`, at round numbers.
+function roundTicks(most, count) {
+  const rough = (most || 1) / count;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
+  return Array.from({ length: Math.max(Math.ceil(most / step), 1) + 1 }, (_, place) => place * step);
+}
+
+function overTime({ label, unit, times, timeUnit, values }, width) {
+  const [height, left, top, right] = [200, 52, 26, width - 14];
+  const bottom = height - 38;
+  const [across, up] = [roundTicks(times.at(-1), width < 500 ? 4 : 8), roundTicks(Math.max(...values), 4)];
+  const x = (time) => left + (time / across.at(-1)) * (right - left);
+  const y = (value) => bottom - (value / up.at(-1)) * (bottom - top);
+  const text = (words, x, y, anchor) => svg("text", { x, y, "text-anchor": anchor }, words);
+  return svg(
+    "svg",
+    { class: "history", width, height, role: "img", "aria-label": label },
+    up.map((tick) => svg("line", { x1: left, x2: right, y1: y(tick), y2: y(tick) })),
+    up.map((tick) => text(scaled(tick, unit, true), left - 6, y(tick) + 4, "end")),
+    across.map((tick) => text(String(Number(tick.toPrecision(3))), x(tick), bottom + 16, "middle")),
+    text(`${timeUnit} since the first launch`, (left + right) / 2, height - 4, "middle"),
+    text(label, 0, 11, "start"),
+    svg("polyline", { points: times.map((time, at) => `${x(time)},${y(values[at])}`).join(" ") }),
+  );
 }
 
 function logAxis(values, from, to) {

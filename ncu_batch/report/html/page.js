@@ -51,6 +51,7 @@ const DRAW = {
   stacks: drawStacks,
   causes: drawCauses,
   roofline: drawRoofline,
+  history: drawHistory,
 };
 
 // One module's part of a run: its kernels and its launches, with those of the modules below it.

@@ -11,6 +11,7 @@ from ncu_batch.report.comparison.wording import percent
 from ncu_batch.report.html import blocks, tables
 from ncu_batch.report.html.blocks import Block, cards, notice, notices, section
 from ncu_batch.report.html.document import document
+from ncu_batch.report.html.job import history_section, rank_section
 from ncu_batch.report.html.roofline import kernel_roofline
 from ncu_batch.report.text import notes
 from ncu_batch.totals.breakdown import ANALYTIC, analytic_total
@@ -48,6 +49,8 @@ def run_view(
         _findings(result),
         section("Totals", cards(list(_cards(result))), notices([notice("plain", "", text)] if text else [])),
         *extra,
+        history_section(result),
+        rank_section(result),
         section("FLOPs by type", blocks.stacks(by_type, "flop")),
         section("Kernels", tables.breakdown(result, "kernel")),
         section("Modules", tree, hint="Each row includes the modules below it. A name leads to its kernels."),
@@ -128,7 +131,7 @@ def _utilisation(result: Result) -> Block | None:
             items.append({"label": f"a {noun}", "value": scaled(flops, "flop"), "lines": []})
     peaks = ", ".join(f"{kind} {scaled(peak, 'flop')}/s" for kind, peak in used.peaks.items())
     hints = [f"Peak: {peaks} ({used.peak_source})."] if peaks else []
-    if result.details.run and not result.details.timing:
+    if result.details.run and not (result.details.timing or result.details.history):
         hints.append("For step time, GPU idle, HFU and MFU, run with --steps auto, or --steps A:B --timed-steps N.")
     return section("Utilisation", cards(items), hint=" ".join(hints))
 
