@@ -57,7 +57,7 @@ def main_loop(launches: Indices, kernels: Indices) -> Repetition | None:
     `kernels` says how many kernels each launch runs, which is more than one for a graph.
     """
     search, size = _Search(launches), len(launches)
-    ends = [size, *(size - 2**power for power in range(size.bit_length() - 1))]
+    ends = {size - 2**power for power in range(size.bit_length() - 1)} | {size * part // 8 for part in range(1, 9)}
     found = {each for end in ends for each in search.reaching(end)}
     outer = [each for each in found if not any(o.start <= each.start and each.end <= o.end for o in found - {each})]
     late = [each for each in outer if kernels[each.end :].sum() <= kernels[each.start : each.end].sum()]

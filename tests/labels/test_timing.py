@@ -31,6 +31,14 @@ def test_the_first_process_with_a_timed_step_is_taken():
     assert stretch([(1, 40, 40, 1), (2, 40, 40, 7)], marks=marks).busy_seconds == 7e-9
 
 
+def test_untraced_steps_take_their_busy_time_from_the_traced_ones_before():
+    marks = {0: "traced|2", 100: "timed|0|0|", 140: "timed|1|0|", 180: "timed|2|0|"}
+    nvtx = nvtx_table([(1, 1, time, time, f"ncu-batch|{text}", "mark") for time, text in marks.items()])
+    launches = pd.DataFrame([(1, 10, 12, 30), (1, 60, 62, 30)], columns=["pid", "issued", "start", "duration"])
+    timing = timed_stretch(launches, launches.iloc[:0], nvtx)
+    assert timing == Timing("timed steps", 2, 80e-9, 60e-9, 2)
+
+
 def test_what_is_unknown_gives_no_timing():
     launch = (1, 110, 110, 5)
     assert stretch([(1, 110, 110, np.nan), launch]) is None

@@ -53,7 +53,7 @@ def read_records(folder: AttemptFolder, request: Request) -> CuptiAttempt:
         execution = read_execution(processes, plan.counters, timed=not plan.patches_code)
         # In a program that was cut off, the layers of its first step could pass for steps.
         has_ended = ending.cause == "window" or (ending.end == "finished" and ending.exit_code == 0)
-        loop = find_loop(processes, request) if plan.find_steps and has_ended and not told["steps"] else None
+        loop = find_loop(processes, request) if plan.find_steps and has_ended and not told["loop"] else None
         execution = loop.windowed(execution) if loop else execution
         if inventory := build_inventory(execution.trace, tree, told, request):
             inventory = loop.described(inventory, execution) if loop else with_chosen_steps(inventory, told)

@@ -125,9 +125,9 @@ def why_no_steps(
 ) -> str:
     """Returns the message for a program that ended without the steps that were asked for, or an empty one."""
     steps, calls = request.scope.numbered_steps, sum(len(process.launches) for process in processes)
-    if told["steps"] and steps:
+    if told["loop"] and steps:
         return too_few_steps(request, told)
-    if told["steps"]:
+    if told["loop"]:
         done, ends = finished_steps(told), [windows[0][1] for windows in told["window"].values()]
         if ends and done >= max(ends):
             return ""

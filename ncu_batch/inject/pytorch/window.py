@@ -28,7 +28,7 @@ class Window:
     def step_begins(self, step: int) -> None:
         if not self._begun:
             self._begun = True
-            hooks.tell("steps", 0)
+            hooks.tell("loop", True)
             hooks.guarded(library.expect_region)
         choice = self._warm_up.choose(step) if self._warm_up else None
         if choice and self._timer:

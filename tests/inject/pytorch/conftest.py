@@ -66,6 +66,7 @@ def run(built, tmp_path_factory):
             "CUDA_VISIBLE_DEVICES": "",
             "OMP_NUM_THREADS": "1",
             "BUILT": str(built),
+            "CUDA_INJECTION64_PATH": str(built / "libcuda.so.1"),
             "EVENTS": str(folder / "events"),
             "NCU_BATCH_INJECT": json.dumps({"facts": str(folder), "annotate": annotate, "steps": steps, **settings}),
         }

@@ -11,3 +11,7 @@ int cuCtxPopCurrent_v2(void **context) { return 0; }
 int cuCtxSynchronize(void) { return getenv("SHOW_SYNC") && write(1, "SYNC\n", 5) < 0; }
 int cuProfilerStart(void) { return write(1, "START\n", 6) < 0; }
 int cuProfilerStop(void) { return write(1, "STOP\n", 5) < 0; }
+
+// This also stands in for the cupti engine's library.
+void ncu_batch_expect_region(void) {}
+void ncu_batch_step_aside(void) { puts("ASIDE"), fflush(stdout); }
