@@ -12,6 +12,6 @@ int cuCtxSynchronize(void) { return getenv("SHOW_SYNC") && write(1, "SYNC\n", 5)
 int cuProfilerStart(void) { return write(1, "START\n", 6) < 0; }
 int cuProfilerStop(void) { return write(1, "STOP\n", 5) < 0; }
 
-// This also stands in for the cupti engine's library.
+/* It also stands in for the library of the cupti engine. */
 void ncu_batch_expect_region(void) {}
-void ncu_batch_step_aside(void) { puts("ASIDE"), fflush(stdout); }
+void ncu_batch_step_aside(void) { (void)!write(1, "ASIDE\n", 6); }
