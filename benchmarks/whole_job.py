@@ -1,7 +1,7 @@
 """What --totals-only costs. Prints a line of JSON.
 
-python benchmarks/whole_job.py time [--steps 5000]           on a GPU: gpt_train, alone and counted
-python benchmarks/whole_job.py size [--launches 100000000]   on the stand-in: memory and disk
+python benchmarks/whole_job.py time [--steps 5000] [--alone]   on a GPU: the time of gpt_train
+python benchmarks/whole_job.py size [--launches 100000000]    on the stand-in: memory and disk
 """
 
 import argparse
@@ -57,9 +57,9 @@ def timed(command: list[str]) -> dict[str, float]:
     return {"seconds": time.monotonic() - began, "steps_seconds": float(re.findall(r"region_s (\S+)", done.stdout)[0])}
 
 
-def cost_in_time(folder: Path, steps: int) -> dict[str, Any]:
+def cost_in_time(folder: Path, steps: int, alone: bool) -> dict[str, Any]:
     command = [sys.executable, str(TESTS / "workloads" / "zoo.py"), "gpt_train", str(steps)]
-    return {"steps": steps, "counted": timed(counted(folder / "run", command)), "alone": timed(command)}
+    return {"steps": steps, "alone": alone, **timed(command if alone else counted(folder / "run", command))}
 
 
 def cost_in_size(folder: Path, launches: int) -> dict[str, Any]:
@@ -89,11 +89,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=("time", "size"))
     parser.add_argument("--steps", type=int, default=5000)
+    parser.add_argument("--alone", action="store_true", help="time the program without ncu-batch")
     parser.add_argument("--launches", type=int, default=10**8)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        figures = cost_in_time(folder, args.steps) if args.what == "time" else cost_in_size(folder, args.launches)
+        if args.what == "size":
+            figures = cost_in_size(folder, args.launches)
+        else:
+            figures = cost_in_time(folder, args.steps, args.alone)
+        if args.alone:
+            print(json.dumps(figures))
+            return
         result = load(folder / "run")
         total = result.totals["tensor_flops"]
         answer = {"launches": result.launches, "tensor_flops": total.value, "complete": total.complete}

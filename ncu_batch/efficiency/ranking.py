@@ -105,9 +105,13 @@ def _waiting(result: Result, step: _Step) -> Iterator[Finding]:
             "host",
             step.host,
             f"The GPU waits for the host: it {idle}, over {counted(round(step.launches), 'launch')}. "
-            'Use CUDA graphs, as torch.compile(mode="reduce-overhead") does, or a larger batch, and take .item() and '
-            "other work of the host out of the loop.",
+            "Use a larger batch or CUDA graphs, and take reading of results and other work of the host out of the loop."
+            + (' torch.compile(mode="reduce-overhead") makes such graphs.' if _uses_torch(result) else ""),
         )
+
+
+def _uses_torch(result: Result) -> bool:
+    return "module" in result.table.launches or "torch" in (result.details.environment or {}).get("software", {})
 
 
 def _describe(waste: Waste, launches: Launches) -> str:

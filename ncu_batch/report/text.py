@@ -168,8 +168,10 @@ def _largest_rows(result: Result, by: str, width: int) -> list[str]:
     launches = result.table.launches
     if by not in launches or launches.loc[launches[by] != "", by].nunique() < (1 if by == "kernel" else 2):
         return []
-    if by != "kernel" and result.formulas and np.isnan(result.table.per_launch(result.formulas[0])).all():
-        return []
+    if by != "kernel" and result.formulas:
+        own = result.table.per_launch(result.formulas[0])
+        if np.isnan(own).all() or (np.isnan(own).any() and not np.nansum(own)):
+            return []
     table = view(result, by, by_size=True)
     shown = human_readable(table.iloc[:TOP_KERNELS], result)
     lines = fitted(shown.drop(columns=[ANALYTIC] if by == "kernel" else [], errors="ignore"), width)[0]

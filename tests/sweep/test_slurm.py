@@ -1,15 +1,16 @@
-"""Sweeps on a real Slurm, with the stand-in profilers."""
+"""Sweeps and jobs of several ranks on a real Slurm, with the stand-in profilers."""
 
 import json
 import shlex
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
-from harness import wait_until
+from harness import ROOT, flops, wait_until
 
 from sweep.cluster import running, why_not
 from sweep.helpers import LADDER, files_holding, gated, outcome, runs, write
@@ -107,3 +108,38 @@ def test_a_task_that_runs_out_of_time_is_submitted_again(standin, cluster):
 def test_a_refused_job_names_the_cause(standin, cluster):
     file = write(standin, {"a": ["true"]}, slurm={"partition": "nowhere"})
     assert "invalid partition" in standin.cli("sweep", file, "-o", "out", "--slurm", status=1).stderr.lower()
+
+
+# The ranks wait for each other. With the argument `kill`, rank 1 then has its ncu-batch killed.
+RANK = f"""
+import os, sys, time, psutil
+sys.path.insert(0, {str(ROOT / "tests")!r})
+from standin.cuda import launch
+rank = int(os.environ["SLURM_PROCID"])
+open(f"{{sys.argv[1]}}{{rank}}", "w")
+while not os.path.exists(f"{{sys.argv[1]}}{{1 - rank}}"): time.sleep(0.05)
+launch("gemm", "bf16", 10**rank)
+if rank and sys.argv[1] == "kill":
+    psutil.Process().parent().parent().kill()
+    time.sleep(100)
+"""
+
+
+def test_a_job_of_two_ranks_gives_their_sum_and_is_incomplete_without_one(both_engines, started):
+    machine = both_engines
+    machine.variables |= started.variables
+
+    def srun(name):
+        run = [sys.executable, "-m", "ncu_batch", "run", "--totals-only", "-o", f"{name}-job/{{rank}}"]
+        command = [*started.enter, "srun", "--ntasks=2", *run, "--", sys.executable, "-c", RANK, name]
+        return subprocess.run(command, cwd=machine.folder, env=machine.variables, timeout=600, check=False).returncode
+
+    assert srun("whole") == 0
+    job = machine.json("report", "whole-job")
+    assert flops(job) == (11, 2, 0, 0) and [rank["totals"]["tensor_flops"]["value"] for rank in job["ranks"]] == [1, 10]
+
+    assert srun("kill") != 0
+    wait_until(lambda: not machine.processes())
+    job = machine.json("report", "kill-job", status=3)
+    assert not job["totals"]["tensor_flops"]["complete"] and job["totals"]["tensor_flops"]["value"] in (1, 11)
+    assert [rank["state"] == "complete" for rank in job["ranks"]] == [True, False]

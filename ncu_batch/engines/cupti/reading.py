@@ -67,8 +67,12 @@ def read_records(folder: AttemptFolder, request: Request) -> CuptiAttempt:
 
 def _background_jobs(ending: Ending, tree: dict[int, ProcessRecord], cuda_pids: set[int]) -> list[str]:
     """Returns a warning about orphans that may have had GPU work to do. A CUDA process's own helpers have none."""
+    helpers: set[int] = set()
+    for each in sorted(tree.values(), key=lambda each: (each.born, each.pid)):
+        if each.pid not in cuda_pids and (each.parent in cuda_pids or each.parent in helpers):
+            helpers.add(each.pid)
     orphans = (tree.get(pid, ProcessRecord(pid, 0.0, 0)) for pid in ending.orphans if ending.end == "finished")
-    names = {each.label or "a process" for each in orphans if each.pid in cuda_pids or each.parent not in cuda_pids}
+    names = {each.label or "a process" for each in orphans if each.pid not in helpers}
     warning = (
         f"The command ended while these still ran, so they were ended too: {', '.join(sorted(names))}. "
         "Nothing that they would have launched later is counted. If that matters, make the command wait for them."

@@ -74,7 +74,7 @@ class Loop:
         process, loop = next(iter(self.repetitions.items()))
         timing = _timing(process, loop, execution) if self.wants_time else None
         note = (
-            f"Steps were found from the order of launches: the same {counted(loop.period, 'launch call')} came "
+            f"Steps were found from the order of launches: one sequence of {counted(loop.period, 'call')} came "
             f"{loop.repeats:,} times in a row. Step 0 is the first of those, after {counted(loop.start, 'other call')}."
         )
         if self.wants_time and not timing:

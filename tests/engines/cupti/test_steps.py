@@ -18,7 +18,7 @@ def test_auto_ends_an_endless_loop_and_gives_one_step(auto, program, options):
     result = auto.run(program(STEP + "while True: step(); time.sleep(0.004)"), "--steps", "auto", *options)
     assert flops(result) == (3 * 161, 3 * 8, 3 * 6, 0) and result["starts"] == 1 and not auto.processes()
     assert (result["steps"], result["totals"]["tensor_flops"]["per_step"]) == (3, 161)
-    assert "the same 14 launch calls" in " ".join(result["notes"])
+    assert "one sequence of 14 calls" in " ".join(result["notes"])
     assert result["efficiency"]["step_seconds"] >= 0.004 and 0 < result["efficiency"]["idle"] < 1
     assert [row["tensor_flops"] for row in auto.json("report", "run", "--by", "step")["rows"]] == [161] * 3
 

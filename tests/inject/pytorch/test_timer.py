@@ -38,7 +38,7 @@ def test_the_second_half_of_the_timed_steps_is_marked(run, annotate):
     assert (ran.told("steps")[-1], ran.told("note")) == (2, [])
     closed = ran.nvtx.loc[ran.nvtx["text"] == "ncu-batch|step|2", "start"].item()
     kinds = {text.split("|")[1] if "|" in text else text for text in ran.nvtx.loc[ran.nvtx["start"] > closed, "text"]}
-    assert kinds == {"step", "traced", "timed", "ncu-batch: exit"}
+    assert kinds == {"step", "timed", "ncu-batch: exit"}
     timing = timing_of(ran)
     assert (timing.steps, timing.launches, timing.loader_line) == (2, 2, "model.py:12")
     assert 0.04 <= timing.loader_seconds < timing.seconds

@@ -11,7 +11,7 @@ from made_launches import BF16, DRAM, FLOPS, launch, result
 
 from ncu_batch.comparison import NamedRun, compare
 from ncu_batch.comparison.gates import parse_condition
-from ncu_batch.model.details import SkippedKernel, Timing
+from ncu_batch.model.details import Moment, RankTotal, SkippedKernel, Timing
 from ncu_batch.report.html import comparison_page, run_page, sweep_page
 from ncu_batch.report.html.run import run_view
 from ncu_batch.report.sweep.models import Model, SweepRun
@@ -348,3 +348,19 @@ def test_a_comparison_shows_its_runs_analytic_flops_and_time(opened):
     assert page.locator(".kind .badge").inner_text() == "gate failed"
     assert "+2 us  net.fc" in section(page, "Time and gates").inner_text()
     assert (column(page, "B by module"), column(page, "B by module", 2)) == (["net.fc"], ["+2.000 µs"])
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_a_whole_job_is_plotted_over_time_with_its_ranks(opened, width):
+    history = (Moment(600, {"bf16": 600 * 494.7e12}), Moment(1200, {"bf16": 900 * 494.7e12}))
+    total = {"tensor_flops": {"value": 5, "complete": True}}
+    ranks = (RankTotal(0, "complete", "job/0", 1, total), RankTotal(1, "absent", None, None, {}))
+    details = {"environment": H100, "timing": Timing("range", None, 1200, None, 1), "history": history, "ranks": ranks}
+    page = opened(run_page(result([launch("gemm", 5)], (FLOPS,), details)), width)
+    work, hfu = (page.get_by_role("img", name=name) for name in ("Tensor FLOPs so far", "HFU"))
+    assert "minutes since the first launch" in work.text_content()
+    heights = [float(point.split(",")[1]) for point in hfu.locator("polyline").get_attribute("points").split()]
+    floor = float(hfu.locator("line").first.get_attribute("y1"))
+    assert [(floor - height) / (floor - heights[0]) for height in heights] == pytest.approx([1, 1, 0.5, 0.5])
+    assert "absent" in section(page, "Ranks").inner_text()
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
