@@ -88,6 +88,11 @@ class Assessment(ABC, Generic[A]):
         """The selected launches and their values. `engines.inventory.listed` gives its rows."""
 
     @cached_property
+    def formulas(self) -> tuple[Formula, ...]:
+        """The metrics to report. An engine may put many in the place of one of the job's, as for a set."""
+        return self.job.formulas
+
+    @cached_property
     def selected(self) -> Mask:
         """For each launch of the inventory, whether the request's selection keeps it."""
         assert self.inventory
@@ -98,7 +103,7 @@ class Assessment(ABC, Generic[A]):
         """The totals so far. There are none before the inventory, or if nothing is selected."""
         if not (self.inventory and self.selected.any()):
             return {}
-        return {formula.name: total(self.table, formula) for formula in self.job.formulas}
+        return {formula.name: total(self.table, formula) for formula in self.formulas}
 
     @property
     def complete(self) -> bool:

@@ -160,7 +160,7 @@ class StoredRun:
             samples=request.samples,
             peaks=request.peaks,
         )
-        title, formulas = shlex.join(request.command), assessment.job.formulas
+        title, formulas = shlex.join(request.command), assessment.formulas
         return Result(title, assessment.table, formulas, warnings, notes, details, self.failure)
 
     def _scope(self, inventory: Inventory) -> str:
