@@ -10,15 +10,19 @@ NCU_DURATION = "gpu__time_duration.sum"
 
 
 def is_additive(counter: str) -> bool:
-    """Only a counter's `.sum` adds up over launches: no average, rate, attribute, timestamp or bookkeeping."""
+    """Only a counter's `.sum` adds up over launches: no average, rate, attribute, timestamp or bookkeeping.
+
+    A name with a prefix, such as `regex:`, is no single counter.
+    """
     others = ("launch__", "device__", "profiler__", "gpu__time_start", "gpu__time_end")
-    return counter.endswith(".sum") and not counter.startswith(others)
+    return counter.endswith(".sum") and not counter.startswith(others) and ":" not in counter
 
 
 def is_exact(counter: str) -> bool:
     """True if equal work always reads the same. Time, traffic and all-instruction counts (spin waits) do not."""
     pattern = r"ops_path_tensor|inst_executed_pipe_tensor|sass_thread_inst_executed_op_[fdh](add|mul|fma)"
-    return is_additive(counter) and re.search(pattern, counter) is not None
+    sampled = counter.count(".") > 1 or "_realtime" in counter
+    return is_additive(counter) and not sampled and re.search(pattern, counter) is not None
 
 
 def unit_of(counter: str) -> str:
@@ -32,7 +36,8 @@ def unit_of(counter: str) -> str:
     unit = next((units[word] for word in words if word in units), "")
     if "per_second" in suffix:
         return f"{unit}/s"
-    return f"{unit}/cycle" if "per_cycle" in suffix else "" if "ratio" in suffix else unit
+    per_cycle = "per_cycle" in suffix or suffix.endswith("peak_sustained")
+    return f"{unit}/cycle" if per_cycle else "" if "ratio" in suffix else unit
 
 
 @dataclass(frozen=True)

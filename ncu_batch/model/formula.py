@@ -20,6 +20,7 @@ class Formula:
     terms: tuple[Term, ...]
     additive: bool = True  # if not, it has one term, and launches give a minimum, a maximum and a mean
     uncollected: tuple[str, ...] = ()  # parts that imported files lack the counters for
+    source: str = ""  # the selectors that brought it, such as `set:roofline`. Empty if it was asked for by name
 
     @property
     def counters(self) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ncu_batch.metrics.formulas import NAMED
+from ncu_batch.metrics.selectors import is_selector
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.request import parse_peak, parse_seconds
 from ncu_batch.sweep.document import LineError, Value, suggestion
@@ -86,10 +87,13 @@ def one_of(allowed: Collection[str]) -> Callable[[str], str]:
 
 
 def metrics(value: Value) -> tuple[str, ...]:
-    """Parses metric names. ncu's own names, which all hold `__`, are checked later against ncu."""
+    """Parses metric names. ncu's own names, which all hold `__`, and its selectors are checked later against ncu."""
 
     def names(text: str) -> list[str]:
-        return [name if "__" in name else one_of(NAMED)(name) for name in map(str.strip, text.split(","))]
+        return [
+            name if "__" in name or is_selector(name) else one_of(NAMED)(name)
+            for name in map(str.strip, text.split(","))
+        ]
 
     if not value.items():
         raise LineError(value.line, "`metrics` is empty. Name one, or leave the key out for tensor_flops.")

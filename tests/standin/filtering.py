@@ -14,13 +14,15 @@ class _Parser(argparse.ArgumentParser):
 
 VALUED = """--config-file --rename-kernels --target-processes --clock-control --export --replay-mode --set --metrics
 --cache-control --apply-rules --import-sass --profile-from-start --kernel-name-base --kernel-id --kernel-name --kill
---import --page --print-source --print-kernel-base --chips --query-metrics-mode""".split()  # noqa: SIM905
+--import --page --print-source --print-kernel-base --chips --query-metrics-mode --query-metrics-collection""".split()  # noqa: SIM905
 SWITCHES = [
     "--force-overwrite",
     "--disable-profiler-start-stop",
     "--csv",
     "--query-metrics",
     "--list-chips",
+    "--list-sets",
+    "--list-sections",
     "--version",
 ]
 _parser = _Parser(allow_abbrev=False)
@@ -29,6 +31,7 @@ for flag in VALUED:
 for flag in SWITCHES:
     _parser.add_argument(flag, action="store_true")
 _parser.set_defaults(replay_mode="kernel")
+_parser.add_argument("--section", action="append", default=[])
 _parser.add_argument("--launch-skip", type=int, default=0)
 _parser.add_argument("--launch-count", type=int)
 _parser.add_argument("command", nargs=argparse.REMAINDER)
@@ -40,6 +43,8 @@ def parse(arguments):
         is_file = word.startswith("@") and words[-1] not in VALUED
         words += Path(word[1:]).read_text().split() if is_file else [word]
     options = _parser.parse_args(words)
+    if words.count("--set") > 1:
+        _parser.error("option '--set' cannot be specified more than once")
     if options.kernel_id and (options.launch_skip or options.kernel_name):
         _parser.error("--kernel-id cannot be combined with that filter")
     if options.replay_mode == "app-range" and (options.kernel_id or options.kernel_name or options.profile_from_start):

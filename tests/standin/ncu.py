@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from standin import filtering
+from standin import filtering, sections
 from standin.report_file import ReportFile
 from standin.serving import serve
 
@@ -108,7 +108,9 @@ class Start:
             self.stuck = launch
             return b"!"
         values = {c: math.nan if launch.get("fails") == "value" else value_of(c, launch) for c in self.counters}
-        result = (launch["pid"], {"gpu__time_duration.sum": launch["duration"], **values}, launch)
+        values |= dict.fromkeys(launch.get("no_value", ()), math.nan)
+        always = {"gpu__time_duration.sum": launch["duration"], **sections.attributes(launch)}
+        result = (launch["pid"], always | values, launch)
         if by_kernel:
             self.report.add_launch(*result, self.code)
             say(f"....100% - {self.passes} pass{'es' * (self.passes > 1)}")
@@ -133,7 +135,7 @@ def profile(options):
     if options.replay_mode == "app-range" and options.import_sass == "on" and SETTINGS.get("range_code") == "fails":
         say("==ERROR== UnknownError")
         return 9
-    counters = options.metrics.split(",") if options.metrics else ["dram__bytes.sum"]
+    counters = sections.collected(options, METRICS)
     for number in range(1, 2 if options.replay_mode == "kernel" else min(len(counters), 2) + 1):
         start = Start(options, counters, number)
         if status := start.run():
@@ -167,6 +169,8 @@ def main():
         return say(f"Version {SETTINGS.get('version', '2025.3.1')}.0 (build 36398880) (public-release)")
     if options.list_chips:
         return say("ga100, gh100")
+    if listing := sections.listing(options):
+        return say(listing)
     if options.query_metrics:
         return say("\n".join(f"{name}    Counter" for name in METRICS))
     if options.query_metrics_mode:

@@ -15,8 +15,10 @@ from ncu_batch.engines.ncu.plan.planner import plan_inventory, plan_measurement,
 from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan
 from ncu_batch.engines.ncu.skipped import skipped_kernels
 from ncu_batch.metrics.counters import is_exact
+from ncu_batch.metrics.selectors import expanded
 from ncu_batch.model.attempt import Plan, Stop
 from ncu_batch.model.details import SkippedKernel
+from ncu_batch.model.formula import Formula
 from ncu_batch.model.launch import Inventory, Mask
 from ncu_batch.model.words import counted
 from ncu_batch.totals.table import LaunchTable, exact_sum
@@ -54,6 +56,10 @@ class NcuAssessment(Assessment[NcuAttempt]):
         return plan_measurement(self.measurements)
 
     @cached_property
+    def formulas(self) -> tuple[Formula, ...]:
+        return expanded(self.job.formulas, self.measurements.members if self.inventory else ())
+
+    @cached_property
     def table(self) -> LaunchTable:
         return merge_attempts(self.measurements)
 
@@ -65,9 +71,16 @@ class NcuAssessment(Assessment[NcuAttempt]):
     def warnings(self) -> Sequence[str]:
         found = [self._drift_warning()] if self.drift else []
         found += [f"ncu warned: {warning}" for warning in self.measurements.warnings[:5]]
+        if not self.drift and (gaps := self._members_with_gaps()):
+            found.append(f"ncu gave no number at some launches for {counted(len(gaps), 'metric')}, such as {gaps[0]}.")
         if self.measurements.has_unseen_launches:
             found.append("ncu cannot see every launch of this program's graphs, so `missing` is only a lower bound.")
         return found
+
+    def _members_with_gaps(self) -> list[str]:
+        measured = self.selected & ~self.measurements.pending
+        members = (formula.name for formula in self.formulas if formula.source)
+        return [name for name in members if not self.table.known(name)[measured[self.selected]].all()]
 
     def _drift_warning(self) -> str:
         if self.complete:

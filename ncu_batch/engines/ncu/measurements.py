@@ -27,7 +27,7 @@ class _Joined:
 
 def _missed_its_overlap(attempt: NcuAttempt, alignment: Alignment, earlier: dict[str, Floats]) -> bool:
     """True if the attempt ended before its overlap launches. It cannot be checked for drift, so it is not joined."""
-    exact = [earlier[counter] for counter in attempt.plan.counters if is_exact(counter)]
+    exact = [earlier[counter] for counter in (*attempt.plan.counters, *attempt.members) if is_exact(counter)]
     planned = any((values[alignment.expected] > 0).any() for values in exact)
     return planned and not attempt.outcome.whole and not any((values[alignment.launches] > 0).any() for values in exact)
 
@@ -45,6 +45,11 @@ class Measurements:
         """`time` alone needs no ncu, unless the inventory may lack launches."""
         counters, facts = profiled_counters(self.job.formulas), self.inventory.facts
         return (NCU_DURATION,) if not counters and (facts.cut_short or facts.uploads_graphs) else counters
+
+    @cached_property
+    def members(self) -> tuple[str, ...]:
+        """The metrics that the selectors stand for, as far as attempts have shown them."""
+        return tuple(dict.fromkeys(name for attempt in self.attempts for name in attempt.members))
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -87,13 +92,13 @@ class Measurements:
     @cached_property
     def _joined(self) -> _Joined:
         """Equal names and grids don't prove equal work, so launches that two attempts share must read the same."""
-        values = {counter: np.full(self.inventory.size, np.nan) for counter in self.counters}
+        values = {counter: np.full(self.inventory.size, np.nan) for counter in (*self.counters, *self.members)}
         disagreement, joined = None, []
         for attempt, alignment in self.aligned:
             if attempt.readings is None or not len(alignment.rows) or _missed_its_overlap(attempt, alignment, values):
                 continue
             joined.append((attempt, alignment))
-            for counter in attempt.plan.counters:
+            for counter in dict.fromkeys([*attempt.plan.counters, *attempt.members]):
                 old, new = values[counter], np.full(self.inventory.size, np.nan)
                 new[alignment.launches] = attempt.readings[counter].to_numpy()[alignment.rows]
                 differing = np.flatnonzero(np.abs(old - new) > 0)
@@ -121,7 +126,8 @@ class Measurements:
         proofs = tuple({(p.kernel, p.code): p for attempt in self.attempts for p in attempt.proofs}.values())
         # A range takes every launch, whatever its name, so there no proof counts until the range has shown its code.
         trusted = self.ranges.ran_only(proofs) if self.job.request.strategy == "range" else ~self.inventory.jit
-        return Code(self.inventory, proofs, self._joined.attempts, self.values, trusted)
+        values = {counter: self.values[counter] for counter in self.counters}
+        return Code(self.inventory, proofs, self._joined.attempts, values, trusted)
 
     @cached_property
     def lacking(self) -> dict[str, Mask]:

@@ -18,6 +18,7 @@ from ncu_batch.engines.ncu.setup import NO_PERMISSION
 from ncu_batch.engines.ncu.watchdog import Watchdog
 from ncu_batch.execution.session import Session
 from ncu_batch.execution.start import Poll, Start, Verdict, how_it_ended
+from ncu_batch.metrics.selectors import has_selector, requested
 from ncu_batch.model.attempt import Outcome
 from ncu_batch.model.launch import ProgramInfo
 from ncu_batch.model.request import Request
@@ -31,8 +32,10 @@ _KILLED = "The application returned an error code (9)."
 
 
 def ncu_command(profiler: Tool, request: Request, facts: ProgramInfo, plan: NcuPlan, report: Path) -> list[str]:
-    region = facts.window != "program"
-    return ncu.profile_command(profiler, plan, report.absolute(), region=region, clock_control=request.clock_control)
+    # A set's ratios divide counters of different passes. They match ncu's own only if each pass begins as there.
+    caches = request.cache_control or ("all" if has_selector(requested(request)) else "none")
+    controls = {"clock_control": request.clock_control, "cache_control": caches}
+    return ncu.profile_command(profiler, plan, report.absolute(), region=facts.window != "program", **controls)
 
 
 def run_under_ncu(

@@ -106,6 +106,7 @@ def _single_attempt(measurements: Measurements, attempt: NcuAttempt, alignment: 
     zero = {
         counter: holds[proof][keep] for counter, holds in immovable(measurements.code.proofs, proof, values).items()
     }
+    values |= {name: readings[name].to_numpy() for name in attempt.members}
     values[DURATION] = readings["duration"].to_numpy(np.float64)
 
     whole = covers_one_execution(measurements, attempt) and attempt.outcome.whole and bool(keep.any())

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from ncu_batch.engines.ncu.find import Tool
@@ -14,6 +15,8 @@ from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan, live_report, writ
 from ncu_batch.formats.excerpts import copy_without_code
 from ncu_batch.formats.range_contents import read_contents
 from ncu_batch.formats.report import read_report
+from ncu_batch.metrics.counters import NCU_DURATION
+from ncu_batch.metrics.selectors import has_selector, is_attribute, is_member, is_selector
 from ncu_batch.model.attempt import Outcome
 from ncu_batch.model.errors import BadInput
 from ncu_batch.process.process_list import read_processes, stable_names
@@ -32,7 +35,7 @@ def read_readings(folder: AttemptFolder, plan: NcuPlan, messages: Messages) -> t
     """Returns every finished launch or range, and whether the report was cut off."""
     try:
         with live_report(folder).open("rb") as file:
-            report = read_report(file, set(plan.counters).__contains__)
+            report = read_report(file, lambda name: name in plan.counters or is_member(plan.counters, name))
     except FileNotFoundError:
         return None, False
     except BadInput:  # a power cut can leave anything in a file that was never synced
@@ -42,7 +45,21 @@ def read_readings(folder: AttemptFolder, plan: NcuPlan, messages: Messages) -> t
     launches = report.launches
     names = stable_names(read_processes(folder.process_list), messages.pids | set(launches["pid"].unique().tolist()))
     launches = launches.assign(process=launches["pid"].map(names).astype("category")).drop(columns="pid")
+    if has_selector(plan.counters):
+        launches = _with_selectors(launches, plan.counters)
     return launches.reindex(columns=list(dict.fromkeys([*launches, *plan.counters]))), report.cut_off
+
+
+def _with_selectors(launches: pd.DataFrame, counters: tuple[str, ...]) -> pd.DataFrame:
+    """Adds a column for each selector: 1 where ncu measured the launch, else NaN. Drops members without any number."""
+    members = [name for name in launches.columns if is_member(counters, name)]
+    empty = [name for name in members if launches[name].isna().all()]
+    # A launch whose replay failed still has its attributes.
+    counted = [name for name in members if not is_attribute(name) and name != NCU_DURATION] or members
+    measured = np.where(launches[counted].notna().any(axis="columns"), 1.0, np.nan)
+    others = launches.drop(columns=[*empty, *filter(is_selector, launches.columns)])
+    marks = pd.DataFrame(dict.fromkeys(filter(is_selector, counters), measured), launches.index)
+    return pd.concat([others, marks], axis="columns")
 
 
 def completed(folder: AttemptFolder, attempt: NcuAttempt, messages: Messages) -> NcuAttempt:

@@ -1,6 +1,7 @@
 """The ncu engine's plans and attempts, and how they are stored."""
 
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ncu_batch.formats.range_contents import Cubins
+from ncu_batch.metrics.selectors import has_selector, is_member
 from ncu_batch.model.attempt import Attempt, Outcome, Plan, Proof
 from ncu_batch.model.launch import Indices, Inventory, Mask, ProgramInfo
 from ncu_batch.store.folder import AttemptFolder
@@ -85,6 +87,13 @@ class NcuAttempt(Attempt):
     @property
     def launches(self) -> int:
         return super().launches if self.readings is None or self.plan.replay == "range" else len(self.readings)
+
+    @cached_property
+    def members(self) -> list[str]:
+        """The metrics that ncu gave for the plan's selectors."""
+        if self.readings is None or not has_selector(self.plan.counters):
+            return []
+        return [name for name in self.readings.columns if is_member(self.plan.counters, name)]
 
     @property
     def replay(self) -> str:

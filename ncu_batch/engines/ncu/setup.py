@@ -14,10 +14,12 @@ from ncu_batch.engines.ncu import ncu
 from ncu_batch.engines.ncu.find import Tool, find_ncu, find_nsys
 from ncu_batch.engines.ncu.messages import Messages
 from ncu_batch.engines.ncu.records import Filter, NcuPlan
+from ncu_batch.engines.ncu.selector_check import check_selector
 from ncu_batch.examples import TINY_MATMUL
 from ncu_batch.metrics import formulas
 from ncu_batch.metrics.chips import Chip
 from ncu_batch.metrics.counters import NCU_DURATION
+from ncu_batch.metrics.selectors import is_selector, requested
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.model.formula import Formula
 from ncu_batch.model.request import Request
@@ -46,7 +48,7 @@ def prepare(request: Request, machine: "Machine") -> NcuSetup:
         "For a worker on each GPU, name ncu 2025.3 or later with --ncu."
     )
     return NcuSetup(
-        formulas=resolve_metrics(request.metrics, profiler, machine.chip),
+        formulas=resolve_metrics(requested(request), profiler, machine.chip),
         versions={"ncu": profiler.version, "nsys": tracer.version},
         pinned=("ncu",),
         exclusive=exclusive if profiler.release < _LOCKS_BY_DEVICE else "",
@@ -79,12 +81,22 @@ def resolve_metrics(names: tuple[str, ...], profiler: Tool, chip: Chip) -> tuple
     offered = ncu.offered_metrics(profiler, chip.name)
     if not offered:
         raise Error(f"ncu lists no metrics for {chip.name}. See: {profiler.path} --query-metrics --chips {chip.name}")
-    resolved = tuple(formulas.resolve(name, chip, offered) for name in dict.fromkeys(names))
-    for name in (name for name in names if "." in name):
-        if name not in (full := ncu.offered_suffixes(profiler, chip.name, name.partition(".")[0])):
-            near = difflib.get_close_matches(name, full, n=3, cutoff=0)
-            raise BadInput(f"There is no metric {name!r} on {chip.name}. Did you mean {' or '.join(near)}?")
-    return resolved
+    return tuple(_resolve(name, profiler, chip, offered) for name in dict.fromkeys(names))
+
+
+def _resolve(name: str, profiler: Tool, chip: Chip, offered: frozenset[str]) -> Formula:
+    if is_selector(name):
+        check_selector(name, profiler, chip.name)
+        return formulas.plain(name, unit="")
+    formula, known = formulas.resolve(name, chip, offered), frozenset[str]()
+    if "." in name:
+        known = ncu.offered_suffixes(profiler, chip.name, name.partition(".")[0])
+    elif name.startswith("launch__"):
+        known = ncu.offered_attributes(profiler, chip.name)
+    if name not in known and (known or "." in name):
+        near = difflib.get_close_matches(name, known, n=3, cutoff=0)
+        raise BadInput(f"There is no metric {name!r} on {chip.name}. Did you mean {' or '.join(near)}?")
+    return formula
 
 
 @cache

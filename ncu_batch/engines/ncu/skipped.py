@@ -5,7 +5,7 @@ import shlex
 import numpy as np
 
 from ncu_batch.engines.ncu.measurements import Measurements
-from ncu_batch.engines.ncu.ncu import filter_flags
+from ncu_batch.engines.ncu.ncu import filter_flags, metric_flags
 from ncu_batch.engines.ncu.plan.ranges import refusal
 from ncu_batch.engines.ncu.plan.recovery import assign_blame
 from ncu_batch.engines.ncu.records import Filter, NcuPlan
@@ -57,5 +57,5 @@ def _reproduction(measurements: Measurements, launch: int, path: str) -> str:
     number = int(inventory.invocation[launch])
     wanted = Filter(only=(inventory.kernels[inventory.kernel[launch]],), invocations=((number, number),))
     region = ["--profile-from-start", "off"] if inventory.facts.window == "region" else []
-    flags = ["--clock-control", "none", *region, *filter_flags(wanted), "--metrics", ",".join(measurements.counters)]
+    flags = ["--clock-control", "none", *region, *filter_flags(wanted), *metric_flags(measurements.counters)]
     return shlex.join(["ncu", *flags, *request.command])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.records import Replay
 from ncu_batch.metrics.counters import TENSOR_OPS, tensor_path
+from ncu_batch.metrics.selectors import has_selector
 
 _NCU_START = 1.5
 _UNMATCHED_LAUNCH = 0.0001
@@ -17,16 +18,22 @@ DISASSEMBLY = 0.05  # a kernel
 # Hopper's fp16 counter shares a pass with any other tensor counter, and makes that pass three times as slow.
 _WIDE_FP16 = f"{TENSOR_OPS}op_hgmma_src_fp16.sum"
 _WIDE_FP16_PASS = 0.038
+# A guess, since ncu tells the passes of a selector only as it makes them.
+_SELECTOR_PASSES, _SELECTOR_LAUNCH = 40, 1.0
 
 
 def passes(counters: Collection[str]) -> int:
     """Returns the most passes that these counters need. Traffic and time share a pass with anything."""
+    if has_selector(counters):
+        return _SELECTOR_PASSES
     own = sum(not counter.startswith(("dram__", "lts__", "gpu__time", "launch__")) for counter in counters)
     shared = _WIDE_FP16 in counters and sum(tensor_path(counter) is not None for counter in counters) > 1
     return max(1, own - shared)
 
 
 def _usual_pace(counters: Collection[str]) -> float:
+    if has_selector(counters):
+        return _SELECTOR_LAUNCH
     if passes(counters) > 1:
         return _REPLAYED_PASS * min(passes(counters) + 1, 7)
     return _WIDE_FP16_PASS if _WIDE_FP16 in counters else _SINGLE_PASS

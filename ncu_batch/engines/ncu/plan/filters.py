@@ -8,6 +8,7 @@ from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan.cost import FILTER_CHARACTER
 from ncu_batch.engines.ncu.records import Filter
 from ncu_batch.metrics.counters import is_exact
+from ncu_batch.metrics.selectors import has_selector
 from ncu_batch.model.launch import Indices, Inventory, Mask, union
 from ncu_batch.totals.selection import kernels_of
 
@@ -39,6 +40,7 @@ def widened(inventory: Inventory, taken: Mask, hung: Mask) -> Mask:
 
 def _known_nonzero(measurements: Measurements, counters: tuple[str, ...]) -> Mask:
     """Returns the launches known to move one of these counters. Agreeing on zero would show nothing."""
+    counters += measurements.members if has_selector(counters) else ()
     moved = [measurements.values[counter] > 0 for counter in counters if is_exact(counter)]
     return union(moved, measurements.inventory.size)
 

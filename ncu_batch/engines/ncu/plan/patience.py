@@ -12,6 +12,7 @@ from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan.cost import passes
 from ncu_batch.engines.ncu.plan.recovery import failing_launch
 from ncu_batch.engines.ncu.records import NcuPlan, matched
+from ncu_batch.metrics.selectors import has_selector
 from ncu_batch.model.launch import Floats, Indices
 
 _BETWEEN, _WITHIN = 5.0, 4.0  # the least we wait for the next launch, and within one
@@ -19,6 +20,7 @@ _MARGIN = 3.0  # on what has been seen
 _UNSEEN_LAUNCH, _FASTEST_LAUNCH = 0.05, 0.002  # allowed for a launch that is not profiled: at first, and at least
 _LAUNCH_IN_RANGE = 0.03
 _LOADING = 0.25  # a kernel's first launch loads its code, which ncu inspects even outside the window
+_SCHEDULING = 60.0  # for ncu to sort thousands of metrics into passes
 _GROWTH, _MOST_GROWTH = 1.6, 6  # each stall in the same place may have been our own impatience
 
 
@@ -78,7 +80,8 @@ def patience(measurements: Measurements, plan: NcuPlan) -> Patience:
 
 def _slowdown(plan: NcuPlan) -> float:
     """Returns how much slower kernels run. Instruction-level metrics are counted by patching their code."""
-    return 200.0 if plan.purpose == "capture" or any("sass" in counter for counter in plan.counters) else 1.0
+    patches = has_selector(plan.counters) or any("sass" in counter for counter in plan.counters)
+    return 200.0 if plan.purpose == "capture" or patches else 1.0
 
 
 def _by_launch(measurements: Measurements, plan: NcuPlan, expected: Indices) -> tuple[Floats, Floats]:
@@ -89,6 +92,7 @@ def _by_launch(measurements: Measurements, plan: NcuPlan, expected: Indices) -> 
     gaps = np.maximum(*(np.diff(times[expected], prepend=0.0, append=end) for times in (issued, inventory.starts)))
     longest_pause = np.diff(issued).max(initial=0.0)  # a slow data loader may be slow at another step this time
     before = _BETWEEN + _MARGIN * np.maximum(gaps, longest_pause / 2)
+    before[0] += _SCHEDULING if has_selector(plan.counters) else 0.0
     before[0] += _LOADING * min(len(inventory.kernels), inventory.facts.launches_before)
     before[0] = max([before[0], *(2 * outcome.start_up for outcome in outcomes if outcome.start_up)])
 

@@ -12,7 +12,7 @@ from ncu_batch.engines.ncu.plan.drift import one_execution_plan
 from ncu_batch.engines.ncu.plan.recovery import assign_blame
 from ncu_batch.engines.ncu.plan.strategies import launch_by_launch
 from ncu_batch.engines.ncu.records import NcuAttempt, NcuPlan
-from ncu_batch.metrics.counters import is_exact
+from ncu_batch.metrics.counters import is_additive, is_exact
 from ncu_batch.model.attempt import Stop
 from ncu_batch.model.run import Job
 from ncu_batch.totals.selection import nothing_selected
@@ -63,8 +63,9 @@ def remaining_plans(measurements: Measurements, costs: Costs) -> Iterator[NcuPla
         if not stuck:
             yield from launch_by_launch(measurements, costs, blame.blocked)
     if stuck:
-        if request.fallback and not ranges.refusal(measurements):
-            yield from filter(None, [ranges.range_plan(measurements, costs, "measure", lacking)])
+        sums = tuple(filter(is_additive, lacking))
+        if request.fallback and sums and not ranges.refusal(measurements, sums):
+            yield from filter(None, [ranges.range_plan(measurements, costs, "measure", sums)])
     elif request.verify and not ranged:
         # Every counter, so that it checks the proofs too.
         counters = tuple(filter(is_exact, measurements.counters))

@@ -12,10 +12,11 @@ from ncu_batch.metrics.counters import is_additive, tensor_path
 from ncu_batch.totals.proofs import provable
 
 
-def refusal(measurements: Measurements) -> str | None:
-    """Returns why a range cannot give this run's totals, if it cannot."""
+def refusal(measurements: Measurements, counters: tuple[str, ...] = ()) -> str | None:
+    """Returns why a range cannot give the totals of these counters, or of all the run's, if it cannot."""
     inventory, facts = measurements.inventory, measurements.inventory.facts
-    if odd := [counter for counter in measurements.counters if not is_additive(counter)]:
+    counters = counters or measurements.counters
+    if odd := [counter for counter in counters if not is_additive(counter)]:
         return f"{odd[0]} is a figure of each launch, and a range gives one figure for all"
     if not measurements.selected.all():
         return f"a range holds every launch, and {measurements.job.request.scope.selection()} drops some"
@@ -25,7 +26,7 @@ def refusal(measurements: Measurements) -> str | None:
         return "a process of the program ends abruptly, so its range would never close"
     if inventory.parallel or facts.contexts > 1:
         return "a range covers one CUDA context, and the program uses several"
-    if facts.communication and not all(map(tensor_path, measurements.counters)):
+    if facts.communication and not all(map(tensor_path, counters)):
         return "a range would count the communication kernels too"
     if facts.window == "program" and not facts.marker_host:
         return (
