@@ -1,5 +1,6 @@
 """A metric as a sum of counters."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 # Not one of ncu's counters: a launch's own duration, as the inventory timed it.
@@ -30,3 +31,13 @@ class Formula:
 def profiled_counters(formulas: tuple[Formula, ...]) -> tuple[str, ...]:
     """Returns the counters that a profiler has to collect for these formulas."""
     return tuple(dict.fromkeys(c for formula in formulas for c in formula.counters if c != DURATION))
+
+
+def featured(formulas: tuple[Formula, ...], members: int = 8) -> list[Formula]:
+    """Returns the formulas for a table that people read: those asked for by name, and each selector's first few."""
+    seen, kept = Counter[str](), []
+    for formula in formulas:
+        seen[formula.source] += 1
+        if not formula.source or seen[formula.source] <= members:
+            kept.append(formula)
+    return kept

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ncu_batch.efficiency.rates import RATES
-from ncu_batch.model.formula import DURATION
+from ncu_batch.model.formula import DURATION, featured
 from ncu_batch.model.words import number, scaled
 from ncu_batch.report.table import Figure
 from ncu_batch.report.views import lower_bounds, with_children
@@ -44,7 +44,10 @@ _SCALED = ("flop", "op", "byte", "ns")  # other units are counts, shown in full
 
 
 def human_readable(table: pd.DataFrame, result: Result, whole_names: bool = False) -> pd.DataFrame:
-    """Returns a view's columns as text, in order of importance. Modules are indented unless `whole_names`."""
+    """Returns a view's columns as text, in order of importance. Modules are indented unless `whole_names`.
+
+    Of a selector's members it has the first few, and the one that the rows are sorted by.
+    """
     tree = "depth" in table
     if "launches" in table:
         first = [name for name in table.columns[: list(table.columns).index("launches")] if name != "depth"]
@@ -83,7 +86,9 @@ def _figures(table: pd.DataFrame, result: Result, tree: bool) -> Iterator[tuple[
             if name in table and (values := table[with_children(table, name)]).notna().any():
                 yield _RATES[name][0], _cells(values, _RATES[name][1], "-")
 
-    metrics = [formula for formula in result.formulas if formula.counters != (DURATION,) or DURATION not in table]
+    key = [formula for formula in result.formulas if formula.source and formula.name == table.attrs.get("sort")]
+    shown = dict.fromkeys([*key, *featured(result.formulas)])
+    metrics = [formula for formula in shown if formula.counters != (DURATION,) or DURATION not in table]
     if "launches" in table:
         yield "launches", _cells(table[with_children(table, "launches")], number, "0")
     if DURATION in table:

@@ -1,5 +1,6 @@
 """Builds the tables behind `--by`, with every column and in base units."""
 
+import difflib
 from collections.abc import Iterator
 
 import pandas as pd
@@ -10,6 +11,8 @@ from ncu_batch.report.view_options import IN_ORDER, WHOLE, Slicing, columns_of
 from ncu_batch.totals.breakdown import by_launch, grouped, missing_column, with_closing_rows
 from ncu_batch.totals.module_tree import INCLUSIVE, cut_at, folded, inclusive_column, module_tree
 from ncu_batch.totals.table import Result
+
+_MOST_CHOICES = 50  # that an error lists
 
 
 def view(result: Result, by: str, slicing: Slicing = WHOLE, by_size: bool = False) -> pd.DataFrame:
@@ -29,9 +32,10 @@ def view(result: Result, by: str, slicing: Slicing = WHOLE, by_size: bool = Fals
     if slicing.sort:
         table = _sorted(table, [_sort_column(table, slicing.sort)])
     elif slicing.top or by == "kernel" or (by_size and by.split(",")[0] not in IN_ORDER):
-        table = _sorted(table, [name for name in (*list(result.totals)[:1], "duration", "launches") if name in table])
+        first = [formula.name for formula in result.formulas if not formula.source][:1]
+        table = _sorted(table, [name for name in (*first, "duration", "launches") if name in table])
     shown = table.iloc[: slicing.top]
-    shown.attrs["left_out"] = len(table) - len(shown)
+    shown.attrs.update(left_out=len(table) - len(shown), sort=slicing.sort)
     return shown
 
 
@@ -57,6 +61,9 @@ def _rows(result: Result, columns: list[str], tree: bool) -> pd.DataFrame:
         table = with_closing_rows(table, result, "name")
     else:
         table = module_tree(result, summed) if tree else grouped(result, *columns, summed=summed)
+    # The copy joins the columns into few blocks, or pandas would warn of a set's hundreds.
+    counts = (missing_column(formula.name) for formula in result.formulas if formula.source)
+    table = table.drop(columns=[name for name in counts if name in table and not table[name].any()]).copy()
     for suffix in ("", INCLUSIVE):
         table = with_rates(table, result, list(summed), suffix)
     if "kernel" in columns:
@@ -72,6 +79,7 @@ def _sort_column(table: pd.DataFrame, key: str) -> str:
     name = key if key in table else {"time": "duration", "shape": "shapes"}.get(key, key)
     if name not in table:
         names = ["time" if name == "duration" else name for name in table.columns if " " not in name]
+        names = difflib.get_close_matches(key, names, n=5, cutoff=0) if len(names) > _MOST_CHOICES else names
         raise BadInput(f"There is no column {key!r} to sort by. Use one of: {', '.join(dict.fromkeys(names))}.")
     return name
 

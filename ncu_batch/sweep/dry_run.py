@@ -16,6 +16,7 @@ from ncu_batch import engines
 from ncu_batch.execution.session import Machine
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.formulas import NAMED
+from ncu_batch.metrics.selectors import requested
 from ncu_batch.model.attempt import Plan
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.model.words import counted, printable, span
@@ -56,9 +57,9 @@ def dry_run(sweep: Sweep, path: Path, form: str, gpus: int, budget: float | None
 
 def check_metrics(sweep: Sweep) -> str | None:
     """Raises for a name that ncu offers on no chip. Returns a notice if there is no ncu to ask."""
-    users = {name: case for case in sweep.cases for name in case.request.metrics if name not in NAMED}
+    users = {name: case for case in sweep.cases for name in requested(case.request) if name not in NAMED}
     for name, case in users.items():
-        request, errors = replace(case.request, metrics=(name,)), []
+        request, errors = replace(case.request, metrics=(name,), sets=(), sections=()), []
         # Any chip will do, since the sweep may be meant for another machine. A common one is tried first.
         for chip in sorted(chips().values(), key=lambda chip: chip.name != "gh100"):
             try:

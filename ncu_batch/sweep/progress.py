@@ -20,6 +20,8 @@ from ncu_batch.sweep.folder import LIMITS, Sweep, SweepFolder, picked
 from ncu_batch.sweep.loading import quick_run
 from ncu_batch.sweep.schedule import Turn
 
+_MOST_TOTALS = 6  # on one line
+
 
 class Progress:
     def __init__(self, folder: SweepFolder, sweep: Sweep, quiet: bool) -> None:
@@ -101,5 +103,8 @@ def state_text(run: SweepRun) -> str:
         return f"failed: {first} {rest[-1].strip()}" if rest else f"failed: {first}"
     if progress := run.progress:
         return f"{run.state}: {_progress_text(progress)}"
-    totals = "; ".join(f"{name} {headline(total)}" for name, total in run.totals_so_far.items())
+    first = list(run.totals_so_far.items())[:_MOST_TOTALS]
+    totals = "; ".join(f"{name} {headline(total)}" for name, total in first)
+    if more := len(run.totals_so_far) - len(first):
+        totals += f"; and {more:,} more"
     return f"{run.state}: {totals}" if totals else run.state

@@ -5,10 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from ncu_batch.model.formula import DURATION, Formula
+from ncu_batch.model.formula import DURATION, Formula, featured
 from ncu_batch.model.launch import text_column
 from ncu_batch.model.words import printable
 from ncu_batch.report.html.blocks import Block, numbers, section, table, texts
+from ncu_batch.report.members import by_source, member_rows
 from ncu_batch.report.views import lower_bounds, view, with_children
 from ncu_batch.totals.breakdown import ANALYTIC, IN_RANGE, NO_LABEL
 from ncu_batch.totals.table import Result
@@ -93,6 +94,22 @@ def launch_section(result: Result, listed: int) -> Block | None:
     return section("Launches", block, hint=" ".join(hints))
 
 
+def member_sections(result: Result) -> Iterator[Block | None]:
+    """Yields a table of all the members of each selector."""
+    for source, members in by_source(result):
+        rows = member_rows(result, members)
+        block = table(
+            texts("metric", rows["metric"]),
+            texts("unit", rows["unit"]),
+            numbers("total", rows["total"], absent="", bounds=[bool(count) for count in rows["missing"]]),
+            *(numbers(name, rows[name]) for name in ("minimum", "maximum", "mean")),
+            numbers("launches missing", rows["missing"]) if rows["missing"].any() else None,
+            rows=15,
+        )
+        hint = "Only a sum has a total. Other tables show the first few; `report --by launch --csv` has them all."
+        yield section(printable(source), block, hint=hint)
+
+
 def communication(result: Result) -> Block | None:
     kernels = result.details.communication or ()
     return table(
@@ -104,11 +121,11 @@ def communication(result: Result) -> Block | None:
 
 def _metrics(result: Result) -> list[Formula]:
     """Returns the metrics other than `time`, which has a column in every table."""
-    return [formula for formula in result.formulas if formula.counters != (DURATION,)]
+    return [formula for formula in featured(result.formulas) if formula.counters != (DURATION,)]
 
 
 def _main_title(result: Result) -> str:
-    return next((formula.name for formula in _metrics(result)), "time")
+    return next((formula.name for formula in _metrics(result) if not formula.source), "time")
 
 
 def _figures(result: Result, rows: pd.DataFrame) -> Iterator[Block | None]:
