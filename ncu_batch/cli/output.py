@@ -81,6 +81,7 @@ def print_view(table: "pd.DataFrame", result: "Result", form: str) -> None:
 def show(result: "Result", form: str, by: str | None = None, slicing: Slicing = WHOLE) -> int:
     """Prints a result, and returns the exit status that it calls for."""
     from ncu_batch.report.data import result_json
+    from ncu_batch.report.members import member_counts, named_totals
     from ncu_batch.report.table import records
     from ncu_batch.report.text import coverage_line, headline, remarks, summary
     from ncu_batch.report.views import view
@@ -98,9 +99,9 @@ def show(result: "Result", form: str, by: str | None = None, slicing: Slicing = 
         return result.exit_code
     print_view(table, result, form)
     # Rows alone could pass for the whole, so the totals' coverage always goes with them.
-    for name, total in result.totals.items():
+    for name, total in named_totals(result.formulas, result.totals).items():
         print(f"{name}: {headline(total)}; {coverage_line(total)}", file=sys.stderr)
-    for remark in remarks(result):
+    for remark in (*member_counts(result.formulas, result.totals).values(), *remarks(result)):
         print(printable(remark), file=sys.stderr)
     return result.exit_code
 

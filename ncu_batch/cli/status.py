@@ -55,6 +55,7 @@ def _sweep_status(path: Path, as_json: bool) -> int:
 def _run_status(folder: Path, as_json: bool) -> int:
     from ncu_batch.model.words import printable, span
     from ncu_batch.report.data import FORMAT, total_json
+    from ncu_batch.report.members import member_counts, named_totals
     from ncu_batch.report.text import headline
     from ncu_batch.runs import open_run
 
@@ -85,8 +86,10 @@ def _run_status(folder: Path, as_json: bool) -> int:
         print("  attempt {number}: {why}: {end}, {launches:,} launches".format(**each))
     if progress.get("seconds_left") is not None:
         print(f"  now at {progress['done']:,} of {progress['launches']:,}, about {span(progress['seconds_left'])} left")
-    for name, total in totals.items():
+    for name, total in named_totals(run.assessment.formulas, totals).items():
         print(f"{name}: {headline(total)}; {total.missing:,} launches missing")
+    for line in member_counts(run.assessment.formulas, totals).values():
+        print(printable(line))
     if run.state in ("failed", "unfinished"):
         print(run.failure or f"Go on with: ncu-batch resume {shlex.quote(str(folder))}")
     return 0

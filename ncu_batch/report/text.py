@@ -11,6 +11,7 @@ from ncu_batch.efficiency.work import CUDA_CORE_FLOPS, TENSOR_FLOPS, work_by_typ
 from ncu_batch.model.details import Collective, SkippedKernel
 from ncu_batch.model.words import counted, number, printable, scaled, shorten
 from ncu_batch.report import tensor_cores
+from ncu_batch.report.members import member_tables, named_totals
 from ncu_batch.report.readable import human_readable
 from ncu_batch.report.table import fitted
 from ncu_batch.report.views import view
@@ -29,7 +30,8 @@ _HFMA2_NOTE = (
 def summary(result: Result, width: int = WIDTH) -> str:
     sections = [
         list(_heading(result)),
-        *(list(_total(name, total, result)) for name, total in result.totals.items()),
+        *(list(_total(name, total, result)) for name, total in named_totals(result.formulas, result.totals).items()),
+        *member_tables(result),
         list(_utilisation(result)),
         tensor_cores.findings(result),
         list(_skipped(result.details.skipped or ())),

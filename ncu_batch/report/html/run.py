@@ -12,6 +12,7 @@ from ncu_batch.report.html import blocks, tables
 from ncu_batch.report.html.blocks import Block, cards, notice, notices, section
 from ncu_batch.report.html.document import document
 from ncu_batch.report.html.roofline import kernel_roofline
+from ncu_batch.report.members import member_counts, named_totals
 from ncu_batch.report.text import notes
 from ncu_batch.totals.breakdown import ANALYTIC, analytic_total
 from ncu_batch.totals.table import Result, Total
@@ -47,6 +48,7 @@ def run_view(
         _utilisation(result),
         _findings(result),
         section("Totals", cards(list(_cards(result))), notices([notice("plain", "", text)] if text else [])),
+        *tables.member_sections(result),
         *extra,
         section("FLOPs by type", blocks.stacks(by_type, "flop")),
         section("Kernels", tables.breakdown(result, "kernel")),
@@ -63,7 +65,10 @@ def run_view(
 def missing(result: Result) -> Iterator[Block]:
     if result.failure:
         yield notice("bad", "These totals are not to be trusted", result.failure)
-    for name, total in result.totals.items():
+    for source, line in member_counts(result.formulas, result.totals).items():
+        if not all(result.totals[formula.name].complete for formula in result.formulas if formula.source == source):
+            yield notice("warn", line)
+    for name, total in named_totals(result.formulas, result.totals).items():
         if not total.complete:
             what = "is unknown" if total.value is None and total.mean is None else "is a lower bound"
             what = what if total.mean is None else "is of some launches only"
@@ -80,7 +85,7 @@ def missing(result: Result) -> Iterator[Block]:
 
 def _cards(result: Result) -> Iterator[Block]:
     busy, steps = result.kernel_time, result.details.steps or 0
-    for name, total in result.totals.items():
+    for name, total in named_totals(result.formulas, result.totals).items():
         card = _card(name, total)
         if steps > 1 and total.complete and total.value:
             card["lines"].append(f"{scaled(total.value / steps, total.unit)} a step, over {steps} steps")
