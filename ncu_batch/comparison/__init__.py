@@ -12,6 +12,7 @@ from ncu_batch.comparison.gates import Condition, Gate, Outcome, check
 from ncu_batch.comparison.rows import Row, changed_rows, largest_changes
 from ncu_batch.comparison.verdicts import TOLERANCE, Agreement, NamedRun, Verdict, agreement, worst
 from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
+from ncu_batch.model.formula import featured
 
 __all__ = ["TOLERANCE", "Comparison", "NamedRun", "compare", "difference", "exit_code", "metrics_of"]
 
@@ -40,6 +41,12 @@ class Comparison:
     def figures(self) -> list[dict[str, Figure]]:
         """The figures of each run, by name."""
         return [figures_of(run) for run in self.runs]
+
+    @property
+    def featured_metrics(self) -> dict[str, Agreement]:
+        """The metrics to explain one by one: all but the lesser members of a set."""
+        names = {formula.name for run in self.runs if run.result for formula in featured(run.result.formulas, 2)}
+        return {name: each for name, each in self.metrics.items() if name in names or name in self.asked}
 
     @property
     def figure_names(self) -> list[str]:

@@ -1,5 +1,6 @@
 """What `compare` prints, and the tables that the Markdown shares with it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
@@ -54,7 +55,8 @@ def explanation(comparison: Comparison, tolerance: float) -> Iterator[list[str]]
         + (counted(run.result.launches, "launch") if run.result else run.state)
         for place, run in enumerate(runs)
     ]
-    for name, agreement in comparison.metrics.items():
+    shown = comparison.featured_metrics
+    for name, agreement in shown.items():
         reason = wording.verdict_reason(agreement, tolerance)
         lines = [f"{name}: {verdict_words(agreement.verdict)}" + (f" ({reason})" if reason else "")]
         totals = wording.totals(comparison, name)
@@ -62,6 +64,9 @@ def explanation(comparison: Comparison, tolerance: float) -> Iterator[list[str]]
             yield [*lines, f"  all  {totals[0]}"]
         else:
             yield [*lines, *(f"  {letter(place)}  {total}" for place, total in enumerate(totals))]
+    if rest := Counter(verdict_words(each.verdict) for name, each in comparison.metrics.items() if name not in shown):
+        verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in rest.items())
+        yield [f"{counted(rest.total(), 'more metric')}: {verdicts}. Name one with -m, or see --json."]
     for place in comparison.differences:
         if lines := list(_difference(comparison, place)):
             yield [f"{letter(place)} against {letter(comparison.baseline)}", *(f"  {line}" for line in lines)]
@@ -84,7 +89,7 @@ def overview(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     rows = []
     for each in comparisons:
         row: dict[str, object] = {"model": each.name, "runs": len(each.runs)}
-        for name, found in each.metrics.items():
+        for name, found in each.featured_metrics.items():
             row[name] = verdict_words(found.verdict) + (f", {wording.percent(found.spread)}" if found.spread else "")
         rows.append(row | ({"gate": each.outcome} if each.outcome else {}))
     return pd.DataFrame(rows, dtype=object)
@@ -93,7 +98,8 @@ def overview(comparisons: Sequence[Comparison]) -> pd.DataFrame:
 def figures(comparison: Comparison) -> pd.DataFrame:
     """Returns a row for each figure, with its value in each run and its change."""
     rows = []
-    for name in comparison.figure_names:
+    hidden = comparison.metrics.keys() - comparison.featured_metrics.keys()
+    for name in (name for name in comparison.figure_names if name not in hidden):
         row = {"figure": name}
         for place in range(len(comparison.runs)):
             found = comparison.figure(place, name)

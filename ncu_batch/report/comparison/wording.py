@@ -115,8 +115,10 @@ def causes(comparison: Comparison, place: int) -> Iterator[tuple[str, list[dict[
     Time and traffic always vary a little, so within the tolerance they need none.
     """
     found, letters = comparison.differences[place], (letter(comparison.baseline), letter(place))
+    featured = comparison.featured_metrics
     for name, split in found.splits.items():
-        agreement = comparison.metrics[name]
+        if not (agreement := featured.get(name)):
+            continue
         disagree = agreement.verdict in ("different", "incomplete")
         if split.causes and (disagree or (agreement.exact and found.divergence)):
             complete = all(comparison.runs[at].is_complete(name) for at in (comparison.baseline, place))

@@ -12,7 +12,7 @@ from ncu_batch.report.html.comparison import flops_by_type, spread_table, totals
 from ncu_batch.report.html.document import document
 from ncu_batch.report.html.roofline import model_roofline
 from ncu_batch.report.html.run import MOST_LAUNCHES, run_view
-from ncu_batch.report.sweep.models import Model, coverage, sweep_metrics, sweep_sizes, worst_state
+from ncu_batch.report.sweep.models import Model, coverage, featured_metrics, sweep_metrics, sweep_sizes, worst_state
 from ncu_batch.totals.table import Result
 
 
@@ -23,7 +23,7 @@ def sweep_page(title: str, models: Sequence[Model]) -> str:
     for size, name in sorted((len(result.table.launches), name) for name, result in results.items()):
         listed[name] = min(size, (MOST_LAUNCHES - sum(listed.values())) // (len(results) - len(listed)))
     links = {name: place for place, name in enumerate(results, 1)}
-    metrics = sweep_metrics(models)
+    metrics = featured_metrics(models)
     hint = "Step time, GPU idle, HFU and MFU need timed_steps. A model's view has all its findings."
     sections = [
         blocks.warnings(_missing(models), complete=all(model.state == "complete" for model in models)),
@@ -52,7 +52,7 @@ def _missing(models: Sequence[Model]) -> Iterator[Block]:
     for model in models:
         if troubles := list(model.troubles()):
             yield notice(blocks.tone(model.state), f"{model.name}: {model.state}", "\n".join(troubles))
-        agreed = {name: model.agreement(name) for name in sweep_metrics([model])}
+        agreed = {name: model.agreement(name) for name in featured_metrics([model])}
         if differing := [name for name, found in agreed.items() if found and found.verdict == "different"]:
             advice = "`ncu-batch compare` of this sweep says why."
             yield notice("warn", f"{model.name}: its repeats differ in {', '.join(differing)}", advice)
@@ -73,7 +73,7 @@ def _side_by_side(models: Sequence[Model], metrics: list[str], links: dict[str, 
             columns.append(numbers("analytic", [model.shown.analytic for model in models], "flop", absent=""))
     shares = [[coverage(model.shown.total(name)) for name in metrics] for model in models]
     least = [min((share for share in row if share is not None), default=None) for row in shares]
-    agreed = [[found.verdict for name in metrics if (found := model.agreement(name))] for model in models]
+    agreed = [[found.verdict for name in sweep_metrics([m]) if (found := m.agreement(name))] for m in models]
     return table(
         *columns,
         *figures[1:],

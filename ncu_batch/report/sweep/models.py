@@ -9,6 +9,7 @@ from ncu_batch.comparison import NamedRun, metrics_of
 from ncu_batch.comparison.verdicts import Agreement, agreement
 from ncu_batch.efficiency import Utilisation, utilisation
 from ncu_batch.model.errors import COMPLETE, FAILED, INCOMPLETE
+from ncu_batch.model.formula import featured
 from ncu_batch.report.comparison.wording import shortfall
 from ncu_batch.totals.breakdown import analytic_total
 from ncu_batch.totals.table import Number, Total
@@ -130,6 +131,12 @@ def coverage(total: Total | None) -> float | None:
 
 def sweep_metrics(models: Sequence[Model]) -> list[str]:
     return metrics_of([model.shown for model in models])
+
+
+def featured_metrics(models: Sequence[Model]) -> list[str]:
+    """Returns the metrics for a table that people read, with only two members of each selector."""
+    results = (model.shown.result for model in models if model.shown.result)
+    return list(dict.fromkeys(formula.name for result in results for formula in featured(result.formulas, 2)))
 
 
 def sweep_exit_code(models: Sequence[Model]) -> int:

@@ -8,14 +8,14 @@ from ncu_batch.comparison.verdicts import amount, worst
 from ncu_batch.efficiency import Utilisation
 from ncu_batch.model.words import counted, number, printable, scaled
 from ncu_batch.report.comparison.wording import percent, verdict_words
-from ncu_batch.report.sweep.models import Model, coverage, sweep_metrics, sweep_sizes
+from ncu_batch.report.sweep.models import Model, coverage, featured_metrics, sweep_metrics, sweep_sizes
 from ncu_batch.report.table import in_columns, markdown
 from ncu_batch.totals.table import Number
 
 
 def sweep_text(models: Sequence[Model], as_markdown: bool = False) -> str:
     """The table for people: the first metric in full, the others rounded."""
-    metrics, sizes = sweep_metrics(models), sweep_sizes(models)
+    metrics, sizes = featured_metrics(models), sweep_sizes(models)
     rows = [_readable(model, metrics, sizes) for model in models]
     table = pd.DataFrame(rows, dtype=object)
     table = table[[name for name in table if (table[name] != "").any()]]
@@ -28,6 +28,8 @@ def sweep_text(models: Sequence[Model], as_markdown: bool = False) -> str:
     for title, notes in (("Utilisation", _peaks(models, table.columns.tolist())), ("What is missing", troubles)):
         if notes:
             lines += ["", *(markdown(pd.DataFrame({title: notes})) if as_markdown else _indented(notes))]
+    if more := len(sweep_metrics(models)) - len(metrics):
+        lines += ["", f"--csv and --json have {counted(more, 'more metric')}."]
     complete = sum(model.state == "complete" for model in models)
     return "\n".join([*lines, "", f"{complete:,} of {counted(len(models), 'model')} complete"]) + "\n"
 
@@ -59,7 +61,7 @@ def _readable(model: Model, metrics: list[str], sizes: list[str]) -> dict[str, s
         row["coverage"] = "" if share is None else f"{int(share * 1000) / 10:g}%"
     row["analytic"] = "" if shown.analytic is None else scaled(shown.analytic, "flop")
     row |= {name: cell(amount(shown.total(name)), name) for name in metrics[1:]}
-    return row | _efficiency(shown.efficiency) | {"repeats": _repeats(model, metrics)}
+    return row | _efficiency(shown.efficiency) | {"repeats": _repeats(model, sweep_metrics([model]))}
 
 
 def _efficiency(used: Utilisation | None) -> dict[str, str]:
