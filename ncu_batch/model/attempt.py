@@ -19,6 +19,7 @@ class Plan:
     counters: tuple[str, ...] = ()
     _: KW_ONLY
     engine: str = ""
+    part: int = 0  # of the run: 0, or the number of the `resume -m` whose metrics it measures
     launches: int = 0  # expected
     seconds: float = 0.0  # expected
 

@@ -44,6 +44,7 @@ class Job:
     engines: tuple[str, ...] = ()  # the candidates, in order. Format 1 stores none
     unusable: dict[str, str] = field(default_factory=dict)  # why an engine could not be used, by its name
     resolved: dict[str, tuple[Formula, ...]] = field(default_factory=dict)  # the formulas of each prepared engine
+    added: tuple["Job", ...] = ()  # the further parts of the run, one for each `resume -m`
 
     def __post_init__(self) -> None:
         if not self.formulas:

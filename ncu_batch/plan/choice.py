@@ -130,6 +130,16 @@ class Choice:
         return best
 
     @property
+    def deciding_step(self) -> Plan | Stop:
+        """The step that says whether work is left. A later engine never spoils what an earlier one has."""
+        step, reported = self.step, self.assessments[self.reported]
+        if self.reported == self.current or self.awaits_check:
+            return step
+        if reported.complete:
+            return Stop("done")
+        return step if isinstance(step, Plan) or step.kind == "limit" else reported.next_step()
+
+    @property
     def awaits_check(self) -> bool:
         """True while a second engine has yet to finish `--verify`."""
         return self._cross_checks and (isinstance(self.step, Plan) or self.step.kind == "limit")
