@@ -22,6 +22,7 @@ from ncu_batch.model.request import Scope
 from ncu_batch.model.run import Job
 from ncu_batch.model.words import counted, span
 from ncu_batch.plan.choice import Choice
+from ncu_batch.plan.parts import Joined, choices
 from ncu_batch.store.folder import AttemptFolder, RunFolder
 from ncu_batch.store.lock import writer_of
 from ncu_batch.totals.selection import selected
@@ -39,13 +40,18 @@ class StoredRun:
     running: bool = False
 
     @cached_property
-    def choice(self) -> Choice:
-        return Choice(self.job, self.attempts)
+    def parts(self) -> list[Choice]:
+        return choices(self.job, self.attempts)
 
     @property
+    def choice(self) -> Choice:
+        return self.parts[0]
+
+    @cached_property
     def assessment(self) -> Assessment[Any]:
-        """That of the engine whose totals are reported."""
-        return self.choice.assessments[self.choice.reported]
+        """That of the engine whose totals are reported, with the metrics that were added later."""
+        first = self.choice.assessments[self.choice.reported]
+        return Joined(first.job, first.attempts, first, self.parts[1:]) if self.job.added and first.totals else first
 
     @property
     def inventory(self) -> Inventory | None:
@@ -66,13 +72,11 @@ class StoredRun:
 
     @property
     def next_step(self) -> Plan | Stop:
-        """The step that decides the run's state. A later engine never spoils what an earlier one has."""
-        choice, step = self.choice, self.choice.step
-        if choice.reported == choice.current or choice.awaits_check:
-            return step
-        if self.assessment.complete:
-            return Stop("done")
-        return step if isinstance(step, Plan) or step.kind == "limit" else self.assessment.next_step()
+        """The step that decides the run's state. An added part never makes the run fail."""
+        first, *later = (part.deciding_step for part in self.parts)
+        if isinstance(first, Stop) and first.kind == "done":
+            return next((step for step in later if isinstance(step, Plan) or step.kind == "limit"), first)
+        return first
 
     @property
     def failure(self) -> str | None:
