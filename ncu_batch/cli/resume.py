@@ -13,6 +13,10 @@ from ncu_batch.model.request import Request
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a run's or a sweep's folder")
     options.add_quiet_option(parser)
+    add = parser.add_argument_group("add to a run, without measuring its other metrics again").add_argument
+    add("-m", "--metric", dest="metrics", action="append", metavar="NAME", help="this metric; repeatable")
+    add("--set", dest="sets", action="append", metavar="NAME", help="the metrics of this set of ncu's; repeatable")
+    add("--section", dest="sections", action="append", metavar="NAME", help="those of this section; repeatable")
     add_place_options(parser)
     options.add_recovery_options(parser)
     options.add_tool_options(parser)
@@ -27,7 +31,8 @@ def main(args: argparse.Namespace) -> int:
         return _resume_sweep(args)
     if args.gpus or args.slurm:
         raise BadInput(f"--gpus and --slurm are for sweeps, and {args.folder} is none. Leave them out.")
-    run = resume(args.folder, options.run_options_of(args), options.given(args, Request))
+    changes = options.given(args, Request) | ({"metrics": options.metric_names(args.metrics)} if args.metrics else {})
+    run = resume(args.folder, options.run_options_of(args), changes)
     return show(run.result, args.format, args.by)
 
 
@@ -37,6 +42,11 @@ def _resume_sweep(args: argparse.Namespace) -> int:
     from ncu_batch.sweep.folder import SweepFolder
     from ncu_batch.sweep.runner import resume
 
+    if args.metrics or args.sets or args.sections:
+        raise BadInput(
+            f"Metrics are added to one run, and {args.folder} is a sweep. Give `resume` one of its runs, which "
+            f"are in {args.folder}/runs/MODEL/REPEAT."
+        )
     if args.by:
         raise BadInput(f"--by breaks down one run, and {args.folder} is a sweep. Give one of its runs to `report`.")
     resume(args.folder, options.given(args, Request), options_of(args))

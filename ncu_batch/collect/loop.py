@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ncu_batch import engines
-from ncu_batch.collect import preflight, provenance
+from ncu_batch.collect import additions, preflight, provenance
 from ncu_batch.engines.base import Engine, Preview, S, Setup
 from ncu_batch.execution.console import Console
 from ncu_batch.execution.session import Machine, OutOfTime, RunOptions, Session, on_gpu
@@ -21,6 +21,7 @@ from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.model.request import Request
 from ncu_batch.model.run import Job
 from ncu_batch.plan.choice import Choice, candidates
+from ncu_batch.plan.parts import choices, with_part
 from ncu_batch.process import gpu
 from ncu_batch.process.process_list import kill_processes, read_processes
 from ncu_batch.report.text import headline
@@ -89,50 +90,109 @@ def _with_setup(job: Job, name: str, setup: Setup) -> Job:
 
 
 def resume(path: Path, options: RunOptions, changes: Mapping[str, Any] | None = None) -> StoredRun:
-    """Goes on with a run. `changes` replaces fields of its request that cannot alter a total, such as `retries`."""
-    folder = RunFolder(path)
+    """Goes on with a run.
+
+    `changes` replaces fields of its request that cannot alter a total, such as `retries`. Its `metrics`, `sets` and
+    `sections` are added to the run's, and with those its `engine` is theirs alone.
+    """
+    folder, changes = RunFolder(path), dict(changes or {})
+    wanted = {name: changes.pop(name) for name in additions.FIELDS if name in changes}
     folder.job()
     with writing(folder.lock) as lock:
         stored = replace(open_run(path), running=False)
-        job = _reopened(stored, replace(stored.job.request, **(changes or {})))
-        step = Choice(job, stored.attempts, forgiven=len(stored.attempts)).step
-        if isinstance(step, Stop) and all(each.sealed for each in folder.attempt_folders()):
-            if job.engines == stored.job.engines:
+        listed = _is_listed(stored)
+        engine = changes.pop("engine", None) if wanted and listed else None
+        job = _reopened_parts(stored, changes)
+        new = additions.new_metrics(stored, wanted)
+        if wanted and not new:
+            Console(options.quiet).say("nothing to add: the run already has those metrics")
+        if not new and not _open_parts(folder, job, stored.attempts):
+            if [part.engines for part in (job, *job.added)] == [part.job.engines for part in stored.parts]:
                 return stored
             folder.write_job(job)
             return replace(stored, job=job)
 
-        machine = preflight.survey(job.request, options.variables)
-        runner = _Runner(folder, job, machine, options, attempts=stored.attempts)
-        if not any(attempt.inventory for attempt in stored.attempts):
-            if any(attempt.launches for attempt in stored.attempts):
-                raise BadInput(
-                    f"{path} has measured launches, but the attempt that listed them is gone, so nothing shows that "
-                    "the program is still the same. Restore that attempt's folder, or begin a new run."
-                )
+        machine, setups = preflight.survey(job.request, options.variables), {}
+        if not listed:
             # Nothing is known yet, so the user is free to mend the program or move to another machine.
             request = replace(job.request, engine=job.request.engine if stored.job.engines else engines.ORIGINAL)
-            fresh, runner.setups = _new_job(request, machine, options)
-            runner.job = replace(fresh, created=job.created)
-        runner.next_choice(len(stored.attempts))  # checks that the run can go on, before anything is changed
+            request = replace(request, **{name: getattr(request, name) + names for name, names in new.items()})
+            fresh, setups[0] = _new_job(request, machine, options)
+            job = replace(fresh, created=job.created)
+        elif new:
+            request = additions.added_request(stored, job.request, new, engine)
+            added, setups[len(job.added) + 1] = _added_job(stored, request, machine, options)
+            job = replace(job, added=(*job.added, added))
+        runners = [
+            _Runner(folder, choice.job, machine, options, setups.get(part, {}), list(choice.attempts), part)
+            for part, choice in _open_parts(folder, job, stored.attempts).items()
+        ]
+        for runner in runners:
+            runner.next_choice(len(runner.attempts))  # checks that the run can go on, before anything is changed
         preflight.check_room(path)
-        folder.write_job(runner.job)
-        runner.recover()
-        runner.collect(lock)
-    return runner.stored()
+        for runner in runners:
+            job = with_part(job, runner.part, runner.job)
+        folder.write_job(job)
+        for runner in runners:
+            runner.recover()
+        for runner in runners:
+            runner.collect(lock)
+    return runners[0].stored() if runners and not job.added else replace(open_run(path), running=False)
 
 
-def _reopened(stored: StoredRun, request: Request) -> Job:
-    """Returns the job for a resume, in which later engines that were absent get another look."""
-    job, names = stored.job, stored.choice.candidates
+def _is_listed(stored: StoredRun) -> bool:
+    if any(attempt.inventory for attempt in stored.choice.attempts):
+        return True
+    if any(attempt.launches for attempt in stored.attempts):
+        raise BadInput(
+            f"{stored.folder.path} has measured launches, but the attempt that listed them is gone, so nothing shows "
+            "that the program is still the same. Restore that attempt's folder, or begin a new run."
+        )
+    return False
+
+
+def _open_parts(folder: RunFolder, job: Job, attempts: list[Attempt]) -> dict[int, Choice]:
+    """Returns the parts, by their number, that have an attempt to make or to seal."""
+    unsealed = {each.start().plan.part if each.begun else 0 for each in folder.attempt_folders() if not each.sealed}
+    forgiving = (replace(choice, forgiven=len(choice.attempts)) for choice in choices(job, attempts))
+    return {part: each for part, each in enumerate(forgiving) if part in unsealed or isinstance(each.step, Plan)}
+
+
+def _added_job(
+    stored: StoredRun, request: Request, machine: Machine, options: RunOptions
+) -> tuple[Job, dict[str, Setup]]:
+    """Returns the job of a further part. Raises if it cannot be measured, or if the program has changed."""
+    inventory = stored.listed().inventory
+    assert inventory
+    job, setups = _new_job(request, machine, options)
+    provenance.check_unchanged(stored.job, inventory, job.environment, replace(setups[job.engines[0]], pinned=()))
+    additions.check_strategy(job)
+    step = choices(replace(stored.job, added=(job,)), stored.choice.attempts)[1].step
+    if isinstance(step, Stop) and step.kind == "refused":
+        raise BadInput(step.reason)
+    return replace(job, inputs=stored.job.inputs), setups
+
+
+def _reopened_parts(stored: StoredRun, changes: Mapping[str, Any]) -> Job:
+    """Returns the whole job for a resume. An added part keeps its engine, unless it lacks launches and is given one."""
+    first, *later = stored.parts
+    limits = {name: value for name, value in changes.items() if name != "engine"}
+    other = changes if changes.get("engine") != first.job.request.engine else limits
+    added = (_reopened(part, limits if part.assessments[part.reported].complete else other) for part in later)
+    return replace(_reopened(first, changes), added=tuple(added))
+
+
+def _reopened(choice: Choice, changes: Mapping[str, Any]) -> Job:
+    """Returns a part's job for a resume, in which later engines that were absent get another look."""
+    job, names, request = choice.job, choice.candidates, replace(choice.job.request, **changes)
     resolved = {names[0]: job.formulas} | job.resolved
     if request.engine != job.request.engine:
         names = candidates(request)[0]
         # `auto` stays with the engine that began the run.
-        first = stored.attempts[0].plan.engine if stored.attempts else ""
+        first = choice.attempts[0].plan.engine if choice.attempts else ""
         names = names[names.index(first) :] if first in names else names
     unusable = {name: why for name, why in job.unusable.items() if name not in names}
-    if not job.engines and names == stored.choice.candidates:
+    if not job.engines and names == choice.candidates:
         return replace(job, request=request)
     return replace(job, request=request, engines=names, unusable=unusable, resolved=resolved)
 
@@ -154,7 +214,7 @@ def revisit(run: StoredRun, engine: Engine[S, Any, Any], options: RunOptions) ->
 
 @dataclass
 class _Runner:
-    """Runs the attempts of one command. It prepares an engine only when that is needed, which can take a second."""
+    """Runs the attempts of one part of a run. It prepares an engine only when needed, which can take a second."""
 
     folder: RunFolder
     job: Job
@@ -162,6 +222,12 @@ class _Runner:
     options: RunOptions
     setups: dict[str, Setup] = field(default_factory=dict)
     attempts: list[Attempt] = field(default_factory=list)
+    part: int = 0
+
+    def _update(self, job: Job) -> None:
+        self.job = job
+        if self.part <= len((whole := self.folder.job()).added):  # a new part is stored once all checks have passed
+            self.folder.write_job(with_part(whole, self.part, job))
 
     def stored(self) -> StoredRun:
         return StoredRun(self.folder, self.job, self.attempts)
@@ -184,8 +250,7 @@ class _Runner:
             provenance.check_unchanged(self.job, listed[0].inventory, now, setup if own else replace(setup, pinned=()))
         self.setups[name] = setup
         if not own:  # else its stored formulas hold, since its attempts measured those
-            self.job = _with_setup(self.job, name, setup)
-            self.folder.write_job(self.job)
+            self._update(_with_setup(self.job, name, setup))
 
     def next_choice(self, forgiven: int, listing_only: bool = False) -> Choice:
         """Returns where the run stands, with the current engine prepared. A later one that is absent is dropped."""
@@ -203,8 +268,7 @@ class _Runner:
         try:
             setup = self._prepare(name)
         except Error as error:
-            self.job = replace(self.job, unusable=self.job.unusable | {name: str(error)})
-            self.folder.write_job(self.job)
+            self._update(replace(self.job, unusable=self.job.unusable | {name: str(error)}))
         else:
             self._adopt(name, setup)
 
@@ -218,6 +282,8 @@ class _Runner:
             engine = engines.get(engine_of(folder))
             if folder.sealed:
                 engine.tidy(folder)
+                continue
+            if folder.start().plan.part != self.part:
                 continue
             if folder.start().host == socket.gethostname():
                 kill_processes(read_processes(folder.process_list).values())
@@ -247,7 +313,7 @@ class _Runner:
                 _announce_hand_over(session.console, choice)
                 if self.attempts and not self.attempts[-1].outcome.whole:
                     _await_machine(session)
-                self.attempts.append(self._attempt(session, choice, step))
+                self.attempts.append(self._attempt(session, choice, replace(step, part=self.part)))
 
     def _attempt(self, session: Session, choice: Choice, plan: Plan) -> Attempt:
         name, folder, console = choice.current, self.folder.next_attempt(), session.console
@@ -260,8 +326,7 @@ class _Runner:
         finally:
             console.end()
         if outputs and not any(each.inventory for each in self.attempts):  # later changes may be the user's
-            self.job = replace(self.job, inputs={k: v for k, v in self.job.inputs.items() if k not in outputs})
-            self.folder.write_job(self.job)
+            self._update(replace(self.job, inputs={k: v for k, v in self.job.inputs.items() if k not in outputs}))
         outcome = attempt.outcome
         # A crash before any launch is known is either cured by the next attempt, or ends the run with its own message.
         if not outcome.whole and (assessment.inventory or attempt.inventory or outcome.end != "crashed"):

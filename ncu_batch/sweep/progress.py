@@ -103,8 +103,8 @@ def state_text(run: SweepRun) -> str:
         return f"failed: {first} {rest[-1].strip()}" if rest else f"failed: {first}"
     if progress := run.progress:
         return f"{run.state}: {_progress_text(progress)}"
-    first = list(run.totals_so_far.items())[:_MOST_TOTALS]
-    totals = "; ".join(f"{name} {headline(total)}" for name, total in first)
-    if more := len(run.totals_so_far) - len(first):
+    shown = list(run.totals_so_far.items())[:_MOST_TOTALS]
+    totals = "; ".join(f"{name} {headline(total)}" for name, total in shown)
+    if more := len(run.totals_so_far) - len(shown):
         totals += f"; and {more:,} more"
     return f"{run.state}: {totals}" if totals else run.state
