@@ -1,7 +1,9 @@
 """Driving the real command line, on the stand-ins or on a real GPU."""
 
+import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -133,6 +135,15 @@ def flops(result):
     assert total["measured"] + total["proven_zero"] + total["missing"] == result["launches"]
     assert total["complete"] == (total["missing"] == 0)
     return total["value"], total["measured"], total["proven_zero"], total["missing"]
+
+
+def raw_page(ncu, report):
+    """The numbers that ncu itself prints for each launch of a report, by metric."""
+    command = [ncu, "--import", report, "--page", "raw", "--csv", "--print-units", "base"]
+    text = subprocess.run(command, env=os.environ | {"LC_ALL": "C"}, capture_output=True, text=True, check=True).stdout
+    _units, *rows = csv.DictReader(line for line in text.splitlines() if line.startswith('"'))
+    number = re.compile(r"-?[\d,]+(\.\d+)?")
+    return [{k: float(v.replace(",", "")) for k, v in row.items() if "_" in k and number.fullmatch(v)} for row in rows]
 
 
 def real_ncus():

@@ -1,6 +1,7 @@
 """Measure the models of a sweep file. Running it again does only what is left, also after models were added."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("file", type=Path, metavar="FILE.yaml")
     add("-o", "--output", type=Path, metavar="DIR", help="the sweep's folder (default: results/FILE-sweep)")
     add("--dry-run", action="store_true", help="check the file, list the runs and estimate their time; needs no GPU")
+    add("--list-launches", action="store_true", help="with --dry-run: start each model once, for a first estimate")
     add("--timed-steps", type=int, metavar="N", help="after each model's `steps`, time N more steps at full speed")
     peak = "the card's FLOP/s for a number type, such as bf16=989e12; repeatable (default: its data sheet)"
     add("--peak", dest="peaks", type=options.checked(parse_peak), action="append", metavar="TYPE=FLOPS", help=peak)
@@ -56,6 +58,10 @@ def main(args: argparse.Namespace) -> int:
     overrides = options.given(args, Request) | ({"peaks": dict(args.peaks)} if args.peaks else {})
     sweep, variables = load(args.file, overrides)
     path = folder_for(sweep, args.output)
+    if args.list_launches:
+        if args.slurm or not args.dry_run:
+            raise BadInput("--list-launches is for an estimate on this machine. Use it with --dry-run, and no --slurm.")
+        run_sweep(sweep, variables, path, replace(options_of(args), listing_only=True))
     if args.dry_run:
         dry_run(sweep, path, args.format, len(set(args.gpus)) or 1, args.budget or sweep.budget)
         return 0

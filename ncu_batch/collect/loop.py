@@ -89,7 +89,9 @@ def _with_setup(job: Job, name: str, setup: Setup) -> Job:
     return replace(job, environment=environment, resolved=job.resolved | {name: setup.formulas})
 
 
-def resume(path: Path, options: RunOptions, changes: Mapping[str, Any] | None = None) -> StoredRun:
+def resume(
+    path: Path, options: RunOptions, changes: Mapping[str, Any] | None = None, *, listing_only: bool = False
+) -> StoredRun:
     """Goes on with a run.
 
     `changes` replaces fields of its request that cannot alter a total, such as `retries`. Its `metrics`, `sets` and
@@ -136,7 +138,7 @@ def resume(path: Path, options: RunOptions, changes: Mapping[str, Any] | None = 
         for runner in runners:
             runner.recover()
         for runner in runners:
-            runner.collect(lock)
+            runner.collect(lock, listing_only)
     return runners[0].stored() if runners and not job.added else replace(open_run(path), running=False)
 
 

@@ -4,10 +4,8 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -17,12 +15,11 @@ from ncu_batch.execution.session import Machine
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.formulas import NAMED
 from ncu_batch.metrics.selectors import requested
-from ncu_batch.model.attempt import Plan
 from ncu_batch.model.errors import BadInput, Error
-from ncu_batch.model.words import counted, printable, span
+from ncu_batch.model.words import printable
 from ncu_batch.report.data import FORMAT
-from ncu_batch.report.sweep.models import Model, SweepRun
 from ncu_batch.report.table import write_table
+from ncu_batch.sweep.estimate import estimate_text, estimates, in_all, wall_seconds
 from ncu_batch.sweep.folder import Sweep
 from ncu_batch.sweep.loading import open_sweep
 from ncu_batch.sweep.progress import count_states
@@ -32,23 +29,25 @@ def dry_run(sweep: Sweep, path: Path, form: str, gpus: int, budget: float | None
     """Prints the runs, with their states and the time that they still need."""
     if notice := check_metrics(sweep):
         print(printable(f"ncu-batch: {notice}"), file=sys.stderr)
+    models = open_sweep(path, sweep, quick=True)
+    needs = {model.name: estimates(model) for model in models}
     runs: list[dict[str, Any]] = [
-        {"name": case.name, "repeat": repeat, "state": run.state, "command": case.request.command, "seconds": seconds}
-        for case, model in zip(sweep.cases, open_sweep(path, sweep, quick=True), strict=True)
-        for repeat, (run, seconds) in enumerate(zip(model.repeats, seconds_left(model), strict=True), 1)
+        {"name": case.name, "repeat": repeat, "state": run.state, "command": case.request.command, **asdict(estimate)}
+        for case, model in zip(sweep.cases, models, strict=True)
+        for repeat, (run, estimate) in enumerate(zip(model.repeats, needs[model.name], strict=True), 1)
     ]
     runs.sort(key=lambda run: run["repeat"])
-    known = [run["seconds"] for run in runs if run["seconds"] is not None]
     if form == "json":
-        seconds = sum(known) if len(known) == len(runs) else None
-        print(json.dumps({"format": FORMAT, "seconds": seconds, "runs": runs}, indent=2))
+        seconds = in_all([each for own in needs.values() for each in own])
+        night = {"seconds": seconds, "wall_seconds": seconds and wall_seconds(needs, gpus), "gpus": gpus}
+        by_model = [{"name": name, "seconds": in_all(own)} for name, own in needs.items()]
+        print(json.dumps({"format": FORMAT, **night, "models": by_model, "runs": runs}, indent=2))
     elif form == "table":  # `write_table` would shorten the commands
         width = max(len(case.name) for case in sweep.cases)
-        for name, repeat, state, command, _ in (run.values() for run in runs):
+        for name, repeat, state, command, *_ in (run.values() for run in runs):
             print(printable(f"{name:{width}}  repeat {repeat}  {state:10}  {shlex.join(command)}"))
         print(printable(f"{path}: {count_states(run['state'] for run in runs)}"))
-        unknown = [run["name"] for run in runs if run["seconds"] is None]
-        for line in estimate_text(known, unknown, gpus, budget):
+        for line in estimate_text(needs, gpus, budget):
             print(printable(line))
     else:
         table = pd.DataFrame(runs).assign(command=lambda table: table["command"].map(shlex.join))
@@ -72,36 +71,3 @@ def check_metrics(sweep: Sweep) -> str | None:
                 raise BadInput(f"{case.name}: {refusal}")
             return f"the spelling of {', '.join(users)} was not checked: {errors[0]}"
     return None
-
-
-def seconds_left(model: Model) -> list[float | None]:
-    """Returns the seconds that each repeat still needs, or None where nothing stored can tell.
-
-    A run with listed launches has its engine's estimate. Any other is expected to take as long as its sibling repeats.
-    """
-    own = [_own_estimate(run) for run in model.repeats]
-    whole = [run.seconds + left for run, left in zip(model.repeats, own, strict=True) if left is not None]
-    return [fmean(whole) if left is None and whole else left for left in own]
-
-
-def _own_estimate(run: SweepRun) -> float | None:
-    if run.state in ("complete", "incomplete"):
-        return 0.0
-    if run.state == "failed" or not run.stored or not isinstance(plan := run.stored.next_step, Plan):
-        return None
-    assessment = run.stored.choice.assessments[run.stored.choice.current]
-    return plan.seconds + assessment.seconds_after(plan) if assessment.inventory and plan.seconds else None
-
-
-def estimate_text(known: list[float], unknown: list[str], gpus: int, budget: float | None) -> Iterator[str]:
-    """Says how long the runs will take. `known` has seconds, and `unknown` the model of each run without them."""
-    if left := [seconds for seconds in known if seconds]:
-        wall = max(sum(left) / gpus, *left)
-        text = f"Expected: about {span(wall)} on {counted(gpus, 'GPU')}, for {counted(len(left), 'run')}."
-        yield f"{text} That is more than the budget of {span(budget)}." if budget and wall > budget else text
-    if names := list(dict.fromkeys(unknown)):
-        more = f" and {len(names) - 5:,} more" if names[5:] else ""
-        yield (
-            f"No estimate for {counted(len(unknown), 'run')} of {', '.join(names[:5])}{more}: no repeat has finished "
-            "or listed its launches. Run the sweep with a short --budget, which keeps its work, and ask again."
-        )

@@ -35,6 +35,7 @@ class SweepOptions:
     gpus: tuple[str, ...] = ()
     slurm: bool = False
     quiet: bool = False
+    listing_only: bool = False  # list the launches of each model, for an estimate, and measure nothing
     began: float = field(default_factory=time.monotonic)
 
 
@@ -91,6 +92,11 @@ def run_sweep(sweep: Sweep, variables: Variables, path: Path, options: SweepOpti
         if not options.slurm and slurm.queued(folder.tasks()):
             raise Error(f"Slurm still has tasks of this sweep. Follow them with: {folder.resume_command(True)}")
         turns = progress.work_left()
+        if options.listing_only:  # a model of one start has no listing apart from its measurement
+            first = (turn for turn in turns if turn.repeat == 1)
+            turns = [
+                replace(t, listing_only=True) for t in first if not progress.cases[t.key].request.single_start_flag
+            ]
         for case in (progress.cases[turn.key] for turn in turns):
             if case.env and case.key not in variables:
                 raise BadInput(
@@ -112,7 +118,7 @@ def run_sweep(sweep: Sweep, variables: Variables, path: Path, options: SweepOpti
         go_on = f"Go on with: {folder.resume_command(options.slurm)}"
         if interrupt.is_set():
             raise KeyboardInterrupt(f"Every finished launch is kept. {go_on}")
-        if turns and sweep_state(open_sweep(path, sweep, quick=True)) == "unfinished":
+        if turns and not options.listing_only and sweep_state(open_sweep(path, sweep, quick=True)) == "unfinished":
             progress.say(f"the budget ran out. {go_on}")
 
 

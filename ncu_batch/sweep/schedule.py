@@ -19,6 +19,7 @@ class Turn:
     before: int = 0  # the turns that it has had since the command started
     seconds: float = math.inf  # what is left of its model's own budget
     failed: bool = False  # under an earlier command; it gets one more try, since the cause may be fixed
+    listing_only: bool = False
 
     @property
     def rank(self) -> tuple[int, int, bool, int]:
@@ -43,6 +44,6 @@ def share(turn: Turn, everyone: Collection[Turn], workers: int, left: float, bud
 
 def again(turn: Turn, given: float, left: float, used: float) -> Turn | None:
     """The next turn of an unfinished run, or None if the sweep's budget or its own is used up."""
-    if given >= min(left, turn.seconds) or used >= turn.seconds:
+    if turn.listing_only or given >= min(left, turn.seconds) or used >= turn.seconds:
         return None
     return replace(turn, before=turn.before + 1, seconds=turn.seconds - used)

@@ -24,16 +24,16 @@ from ncu_batch.sweep.schedule import Turn
 _WORKER = "import sys; sys.path[:] = sys.argv[1:]; from ncu_batch.sweep.worker import main; main()"
 
 
-def measure(folder: SweepFolder, case: Case, repeat: int, options: RunOptions) -> None:
+def measure(folder: SweepFolder, case: Case, repeat: int, options: RunOptions, listing_only: bool = False) -> None:
     """Begins or resumes a run. If it fails, the reason is stored in the sweep's folder."""
     path, options = folder.run(case.key, repeat), replace(options, secrets=case.env, quiet=True)
     begun = RunFolder(path).exists
     folder.set_failure(case.key, repeat, None)
     try:
         if begun:
-            loop.resume(path, options, picked(case.request, TUNABLE))
+            loop.resume(path, options, picked(case.request, TUNABLE), listing_only=listing_only)
         else:
-            loop.begin(case.request, path, options)
+            loop.begin(case.request, path, options, listing_only=listing_only)
         quick_run(folder, case, repeat, store=True)
     except (Error, OSError) as error:
         advice = f" To measure it afresh, remove {path}." if begun and isinstance(error, BadInput) else ""
@@ -56,7 +56,7 @@ class Worker(subprocess.Popen[bytes]):
         )
         assert self.stdin
         with suppress(BrokenPipeError):  # the program's variables go by pipe, never by file or command line
-            pickle.dump((folder, case, turn.repeat, options), self.stdin)
+            pickle.dump((folder, case, turn.repeat, options, turn.listing_only), self.stdin)
             self.stdin.flush()
 
     def stop(self) -> None:

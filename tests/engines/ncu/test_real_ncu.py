@@ -2,10 +2,13 @@
 
 import io
 import lzma
+import shutil
 import sys
+from itertools import pairwise
+from pathlib import Path
 
 import pytest
-from harness import RECORDINGS, real_ncus, wait_until
+from harness import RECORDINGS, raw_page, real_ncus, wait_until
 
 from ncu_batch.engines.ncu import ncu, nsys
 from ncu_batch.engines.ncu.find import find_ncu, find_nsys
@@ -20,6 +23,7 @@ from ncu_batch.importers import load_kernels
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.formulas import NAMED, named
 from ncu_batch.metrics.opcodes import can_move
+from ncu_batch.metrics.selectors import is_attribute
 from ncu_batch.model.attempt import Outcome
 from ncu_batch.model.errors import BadInput
 from ncu_batch.process.command import call
@@ -37,6 +41,8 @@ PLANS = {
     "application": NcuPlan("measure", counters=(BF16,), filter=Filter(ODD, skip=1, count=2), replay="application"),
     "range": NcuPlan("verify", counters=(BF16,), replay="range"),
     "range with code": NcuPlan("measure", counters=(BF16,), replay="range", sass=True),
+    "sets": NcuPlan("measure", counters=("set:roofline", "set:nvlink", "section:Occupancy")),
+    "selectors": NcuPlan("measure", counters=("set:basic", "regex:^dram__", "group:memory__dram_table", BF16)),
     "capture": NcuPlan("capture", filter=Filter(only=ODD, skip=3, count=1)),
 }
 
@@ -65,6 +71,55 @@ def test_a_filter_in_a_response_file_takes_effect(tool, wanted, tmp_path):
     assert fitted[-1].startswith("@")
     status, output = call(*fitted)
     assert (status, "rung" in output) == (0, wanted)
+
+
+def test_it_knows_its_own_selectors(tool):
+    names = (
+        "set:roofline",
+        "section:Occupancy",
+        "section:regex:^Memory",
+        "group:memory__dram_table",
+        "launch__grid_size",
+    )
+    names += (r"regex:^dram__bytes_\w+\.sum$", r"regex:sm__throughput\.avg\.pct", r"regex:hit_rate\.pct$")
+    formulas = resolve_metrics(names, tool, chips()["gh100"])
+    assert tuple(formula.name for formula in formulas) == names and not any(each.additive for each in formulas)
+
+
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [
+        ("set:rooflin", "mean roofline"),
+        ("section:SpeedofLight", "mean SpeedOfLight"),
+        ("group:memory_dram_table", "mean memory__dram_table"),
+        (r"regex:dram__bytes\.ratio", "matches no metric"),
+    ],
+)
+def test_an_unknown_selector_is_refused(tool, name, says):
+    with pytest.raises(BadInput, match=says):
+        resolve_metrics((name,), tool, chips()["gh100"])
+
+
+def test_two_sets_ask_for_the_metrics_of_both(tool, tmp_path):
+    def listed(*flags):
+        return set(call(tool.path, "--list-metrics", *flags)[1].split())
+
+    command = ncu.profile_command(tool, NcuPlan("measure", counters=("set:basic", "set:nvlink")), tmp_path, region=True)
+    flags = [word for pair in pairwise(command) if pair[0] in ("--set", "--section") for word in pair]
+    assert listed(*flags) == listed("--set", "basic") | listed("--set", "nvlink")
+
+
+def test_the_members_of_a_full_report_have_ncus_own_values(tool, tmp_path):
+    (sample,) = Path(tool.path).resolve().parents[1].glob("**/addConstDouble.ncu-rep")
+    folder, plan = AttemptFolder(tmp_path / "001"), NcuPlan("measure", counters=("set:full",))
+    folder.begin(plan, (), "")
+    shutil.copy(sample, live_report(folder))
+    attempt = NcuAttempt(1, plan, Outcome("finished"), read_readings(folder, plan, Messages())[0])
+    (raw,) = raw_page(tool.path, sample)
+    counters = {name: value for name, value in raw.items() if "." in name and not is_attribute(name)}
+    assert len(counters) > 300 and attempt.readings["set:full"].tolist() == [1]
+    assert {name: attempt.readings[name][0] for name in counters} == pytest.approx(counters, rel=1e-6, abs=0.006)
+    assert set(counters) <= set(attempt.members) and not any(name.startswith("device__") for name in attempt.members)
 
 
 def test_that_check_can_fail(tool):
