@@ -116,7 +116,8 @@ def test_the_members_of_a_full_report_have_ncus_own_values(tool, tmp_path):
     shutil.copy(sample, live_report(folder))
     attempt = NcuAttempt(1, plan, Outcome("finished"), read_readings(folder, plan, Messages())[0])
     (raw,) = raw_page(tool.path, sample)
-    counters = {name: value for name, value in raw.items() if "." in name and not is_attribute(name)}
+    # For NVLink's rates ncu prints 0 where the report has no number.
+    counters = {name: v for name, v in raw.items() if "." in name and not is_attribute(name) and name[:3] != "nvl"}
     assert len(counters) > 300 and attempt.readings["set:full"].tolist() == [1]
     assert {name: attempt.readings[name][0] for name in counters} == pytest.approx(counters, rel=1e-6, abs=0.006)
     assert set(counters) <= set(attempt.members) and not any(name.startswith("device__") for name in attempt.members)
