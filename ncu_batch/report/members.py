@@ -54,6 +54,7 @@ def member_tables(result: Result) -> Iterator[list[str]]:
     counts = member_counts(result.formulas, result.totals)
     for source, members in by_source(result):
         cells = [["metric", "unit", "total", "min", "max", "mean"]]
+        members.sort(key=lambda member: result.totals[member.name].value == 0)  # counters that never moved go last
         for name, unit, total, *figures, missing in member_rows(result, members[:_LISTED]).to_numpy():
             whole = "-" if total is None else f"{'>= ' if missing else ''}{number(total)}"
             cells.append([name, unit, whole, *map(number, figures)])

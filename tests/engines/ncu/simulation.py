@@ -95,7 +95,11 @@ class World:
         jit = tuple({each.kernel for each in launches if not each.kernel.startswith("_Z")})
         limited = len(everything) >= (self.request.scope.max_launches or 10**9)
         facts = ProgramInfo(
-            "region" if self.region else "program", int(self.region), limited, seconds=self.seconds, jit=jit
+            "region" if self.region else "program",
+            regions=int(self.region),
+            limited=limited,
+            seconds=self.seconds,
+            jit=jit,
         )
         inventory = Inventory(table(launches).assign(start=times, issued=times, graph=False), facts)
         return NcuAttempt(1, step, Outcome("finished"), inventory=inventory)
