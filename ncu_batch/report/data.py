@@ -1,10 +1,11 @@
 """Writes a result as JSON. Keys may be added to format 1, but none is ever removed or given another meaning."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from ncu_batch.efficiency import findings, utilisation
 from ncu_batch.model.details import Details
+from ncu_batch.model.formula import featured
 from ncu_batch.report.table import records
 from ncu_batch.report.text import notes
 from ncu_batch.totals.breakdown import analytic_total, grouped
@@ -25,6 +26,7 @@ def details_json(details: Details) -> dict[str, Any]:
 
 
 def result_json(result: Result) -> dict[str, Any]:
+    few = replace(result, formulas=tuple(featured(result.formulas)))  # `--by module` has all the metrics of a set
     return {
         "format": FORMAT,
         "launches": result.launches,
@@ -39,5 +41,5 @@ def result_json(result: Result) -> dict[str, Any]:
         **({"failure": result.failure} if result.failure else {}),
         **details_json(result.details),
         # With these rows, a saved report can tell `compare` which module changed.
-        **({"by_module": records(grouped(result, "module"))} if "module" in result.table.launches else {}),
+        **({"by_module": records(grouped(few, "module"))} if "module" in result.table.launches else {}),
     }
