@@ -44,5 +44,5 @@ def with_rates(table: pd.DataFrame, result: Result, names: list[str], suffix: st
         rates["bound"] = sums["_compute_lead"].map(
             lambda lead: "compute" if lead > 0 else "memory" if lead < 0 else None
         )
-    table = table.drop(columns=[name + suffix for name in sums])
+    table = table.drop(columns=[name + suffix for name in sums]).copy()  # pandas warns of a wide table in pieces
     return table.assign(**{name + suffix: values for name, values in rates.items()})
