@@ -61,10 +61,11 @@ def _rows(result: Result, columns: list[str], tree: bool) -> pd.DataFrame:
         table = with_closing_rows(table, result, "name")
     else:
         table = module_tree(result, summed) if tree else grouped(result, *columns, summed=summed)
+    # The copy joins the columns into few blocks, or pandas would warn of a set's hundreds.
     counts = (missing_column(formula.name) for formula in result.formulas if formula.source)
-    table = table.drop(columns=[name for name in counts if name in table and not table[name].any()])
-    for suffix in ("", INCLUSIVE):  # a copy joins the columns into few blocks, or pandas would warn of a set's hundreds
-        table = with_rates(table.copy(), result, list(summed), suffix)
+    table = table.drop(columns=[name for name in counts if name in table and not table[name].any()]).copy()
+    for suffix in ("", INCLUSIVE):
+        table = with_rates(table, result, list(summed), suffix)
     if "kernel" in columns:
         kernels = result.table.launches.drop_duplicates("kernel")
         names = dict(zip(kernels["kernel"], kernels["name"], strict=True))

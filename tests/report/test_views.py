@@ -1,15 +1,21 @@
 """The tables behind --by, and what the summary says of labels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
+from harness import ROOT
 
+from ncu_batch.metrics.formulas import plain
+from ncu_batch.metrics.selectors import expanded
 from ncu_batch.model.details import Details
 from ncu_batch.model.formula import Formula, Term
 from ncu_batch.report.readable import human_readable
 from ncu_batch.report.table import aligned
 from ncu_batch.report.text import summary
 from ncu_batch.report.views import view
+from ncu_batch.runs import load
 from ncu_batch.totals.breakdown import analytic_total
 from ncu_batch.totals.table import LaunchTable, Result
 
@@ -122,3 +128,15 @@ def test_a_total_of_zero_is_explained(labelled):
 
 def test_a_lower_bound_is_not_explained_away():
     assert "tensor total is" not in summary(result(ROWS[1:3], unlisted=3))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("by", ["module", "launch", "kernel"])
+def test_a_set_has_all_its_columns_in_a_view_and_few_for_people(by):
+    result = load(ROOT / "results" / "gpt_train")
+    names = [f"lts__t_sectors_{number}.{rollup}" for number in range(150) for rollup in ("sum", "avg")]
+    values = dict.fromkeys(names, result.table.durations)
+    formulas = expanded((plain("set:full"),), names)
+    result = replace(result, formulas=formulas, table=replace(result.table, values=values))
+    table = view(result, by)
+    assert set(names) <= set(table) and human_readable(table, result).shape[1] < 40

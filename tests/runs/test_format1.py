@@ -37,6 +37,9 @@ def test_the_killed_one_resumes_with_ncu(standin):
     assert [attempt["engine"] for attempt in standin.attempts("killed")] == ["ncu"] * 3
     assert json.loads(path.read_text())["format"] == 2
 
+    result = standin.json("resume", "killed", "-m", "dram_bytes")
+    assert (flops(result), result["totals"]["dram_bytes"]["value"]) == ((210, 20, 0, 0), 20 * 4096)
+
 
 @pytest.mark.parametrize(
     ("file", "key", "value"),

@@ -99,7 +99,7 @@ def member_sections(result: Result) -> Iterator[Block | None]:
     for source, members in by_source(result):
         rows = member_rows(result, members)
         block = table(
-            texts("metric", rows["metric"]),
+            texts("metric", rows["metric"], "metric"),
             texts("unit", rows["unit"]),
             numbers("total", rows["total"], absent="", bounds=[bool(count) for count in rows["missing"]]),
             *(numbers(name, rows[name]) for name in ("minimum", "maximum", "mean")),
@@ -132,12 +132,15 @@ def _figures(result: Result, rows: pd.DataFrame) -> Iterator[Block | None]:
     def column(name: str) -> Any:
         return rows[with_children(rows, name)]
 
-    for place, formula in enumerate(_metrics(result)):
+    def metric(formula: Formula, bar: bool = False) -> Block:
         bounds = lower_bounds(rows, result, column(formula.name).name) if formula.additive else [False] * len(rows)
-        yield numbers(formula.name, column(formula.name), formula.unit, bounds=bounds, bar=not place)
+        return numbers(formula.name, column(formula.name), formula.unit, bounds=bounds, bar=bar)
+
+    named = [formula for formula in _metrics(result) if not formula.source]
+    yield from (metric(formula, bar=not place) for place, formula in enumerate(named))
     if "duration" in rows:
         bounds = lower_bounds(rows, result, column("duration").name)
-        yield numbers("time", column("duration"), "ns", bounds=bounds, absent="", bar=not _metrics(result))
+        yield numbers("time", column("duration"), "ns", bounds=bounds, absent="", bar=not named)
     for name, (title, unit) in _RATES.items():
         if name in rows and column(name).notna().any():
             yield numbers(title, column(name) * (100 if unit == "%" else 1), unit, absent="")
@@ -146,3 +149,4 @@ def _figures(result: Result, rows: pd.DataFrame) -> Iterator[Block | None]:
     if ANALYTIC in rows:
         yield numbers("analytic", column(ANALYTIC), "flop", absent="")
     yield numbers("launches", column("launches"), absent="")
+    yield from (metric(formula) for formula in _metrics(result) if formula.source)
