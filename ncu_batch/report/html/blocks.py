@@ -68,7 +68,7 @@ def table(*columns: Block | None, **options: Any) -> Block | None:
 
 
 def texts(title: str, values: Iterable[Any], kind: str = "text") -> Block | None:
-    """Returns a column of the kind text, path, kernel, metric or badge, each text stored once. None if all are empty."""
+    """Returns a column of the kind text, path, kernel, metric or badge, each text stored once. None if it is empty."""
     places, found = pd.factorize(values if isinstance(values, pd.Series) else pd.Series(list(values), dtype=object))
     words = [printable(str(plain(each))) for each in found]
     if not any(words):
