@@ -97,6 +97,7 @@ def _run_status(folder: Path, as_json: bool) -> int:
     from ncu_batch.efficiency.usage import hfu_so_far
     from ncu_batch.model.words import printable, span
     from ncu_batch.report.data import FORMAT, total_json
+    from ncu_batch.report.members import member_counts, named_totals
     from ncu_batch.runs import open_run
 
     run = open_run(folder)
@@ -127,7 +128,9 @@ def _run_status(folder: Path, as_json: bool) -> int:
         print("  attempt {number}: {why}: {end}, {launches:,} launches".format(**each))
     if progress.get("seconds_left") is not None:
         print(f"  now at {progress['done']:,} of {progress['launches']:,}, about {span(progress['seconds_left'])} left")
-    _print_totals(totals, hfu)
+    _print_totals(named_totals(run.assessment.formulas, totals), hfu)
+    for line in member_counts(run.assessment.formulas, totals).values():
+        print(printable(line))
     if run.state in ("failed", "unfinished"):
         print(run.failure or f"Go on with: ncu-batch resume {shlex.quote(str(folder))}")
     return 0

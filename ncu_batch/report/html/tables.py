@@ -5,10 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from ncu_batch.model.formula import DURATION, Formula
+from ncu_batch.model.formula import DURATION, Formula, featured
 from ncu_batch.model.launch import text_column
 from ncu_batch.model.words import printable
 from ncu_batch.report.html.blocks import Block, numbers, section, table, texts
+from ncu_batch.report.members import by_source, member_rows
 from ncu_batch.report.views import lower_bounds, view, with_children
 from ncu_batch.totals.breakdown import ANALYTIC, IN_RANGE, NO_LABEL
 from ncu_batch.totals.table import Result
@@ -93,6 +94,22 @@ def launch_section(result: Result, listed: int) -> Block | None:
     return section("Launches", block, hint=" ".join(hints))
 
 
+def member_sections(result: Result) -> Iterator[Block | None]:
+    """Yields a table of all the members of each selector."""
+    for source, members in by_source(result):
+        rows = member_rows(result, members)
+        block = table(
+            texts("metric", rows["metric"], "metric"),
+            texts("unit", rows["unit"]),
+            numbers("total", rows["total"], absent="", bounds=[bool(count) for count in rows["missing"]]),
+            *(numbers(name, rows[name]) for name in ("minimum", "maximum", "mean")),
+            numbers("launches missing", rows["missing"]) if rows["missing"].any() else None,
+            rows=15,
+        )
+        hint = "Only a sum has a total. Other tables show the first few; `report --by launch --csv` has them all."
+        yield section(printable(source), block, hint=hint)
+
+
 def communication(result: Result) -> Block | None:
     kernels = result.details.communication or ()
     return table(
@@ -104,23 +121,26 @@ def communication(result: Result) -> Block | None:
 
 def _metrics(result: Result) -> list[Formula]:
     """Returns the metrics other than `time`, which has a column in every table."""
-    return [formula for formula in result.formulas if formula.counters != (DURATION,)]
+    return [formula for formula in featured(result.formulas) if formula.counters != (DURATION,)]
 
 
 def _main_title(result: Result) -> str:
-    return next((formula.name for formula in _metrics(result)), "time")
+    return next((formula.name for formula in _metrics(result) if not formula.source), "time")
 
 
 def _figures(result: Result, rows: pd.DataFrame) -> Iterator[Block | None]:
     def column(name: str) -> Any:
         return rows[with_children(rows, name)]
 
-    for place, formula in enumerate(_metrics(result)):
+    def metric(formula: Formula, bar: bool = False) -> Block:
         bounds = lower_bounds(rows, result, column(formula.name).name) if formula.additive else [False] * len(rows)
-        yield numbers(formula.name, column(formula.name), formula.unit, bounds=bounds, bar=not place)
+        return numbers(formula.name, column(formula.name), formula.unit, bounds=bounds, bar=bar)
+
+    named = [formula for formula in _metrics(result) if not formula.source]
+    yield from (metric(formula, bar=not place) for place, formula in enumerate(named))
     if "duration" in rows:
         bounds = lower_bounds(rows, result, column("duration").name)
-        yield numbers("time", column("duration"), "ns", bounds=bounds, absent="", bar=not _metrics(result))
+        yield numbers("time", column("duration"), "ns", bounds=bounds, absent="", bar=not named)
     for name, (title, unit) in _RATES.items():
         if name in rows and column(name).notna().any():
             yield numbers(title, column(name) * (100 if unit == "%" else 1), unit, absent="")
@@ -129,3 +149,4 @@ def _figures(result: Result, rows: pd.DataFrame) -> Iterator[Block | None]:
     if ANALYTIC in rows:
         yield numbers("analytic", column(ANALYTIC), "flop", absent="")
     yield numbers("launches", column("launches"), absent="")
+    yield from (metric(formula) for formula in _metrics(result) if formula.source)
