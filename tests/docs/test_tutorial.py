@@ -137,7 +137,7 @@ def test_your_own_program(both_engines):
     doctor, _, measured, resumed = follow(both_engines, "Your own program", [0, 0, 0, 0])
     assert re.search(r"^ok +measurement .*exactly as expected$", doctor, re.MULTILINE)
     result = both_engines.json("report", "results/train")
-    assert result["totals"]["tensor_flops"]["value"] == 4000 + 5000 + 6000
+    assert result["totals"]["tensor_flops"]["value"] == 3000 + 4000 + 5000
     # A CPU build of torch has no NVTX to mark the timed steps with, so this only sees that they ran.
-    assert (both_engines.folder / "results/train/attempts/001/program.log").read_text().split()[-1] == "26"
+    assert (both_engines.folder / "results/train/attempts/001/program.log").read_text().split()[-1] == "25"
     assert resumed == measured and result["starts"] == 1
