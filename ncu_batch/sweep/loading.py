@@ -115,6 +115,7 @@ def _summarised(path: Path, case: Case, summary: Summary) -> SweepRun:
 
 
 def _sizes(case: Case, steps: int | None, limited: bool = False) -> dict[str, int]:
-    """Returns the samples and tokens in the window. With no `steps` it is one step. Unknown if `limited`."""
-    sizes = {"sample": case.samples, "token": case.tokens}
-    return {what: size * (steps or 1) for what, size in sizes.items() if size and not limited}
+    """Returns the samples and tokens in the window. Without --steps it is one step. Unknown if `limited`."""
+    scope, sizes = case.request.scope, {"sample": case.samples, "token": case.tokens}
+    first, end = scope.numbered_steps or (0, steps or (0 if scope.steps else 1))
+    return {what: size * (end - first) for what, size in sizes.items() if size and end and not limited}

@@ -22,7 +22,7 @@ from ncu_batch.report.comparison.text import comparison_text
 from ncu_batch.report.data import result_json
 
 RESULTS = Path(__file__).parents[2] / "results"
-GPT = RESULTS / "gpt_train"
+GPT = RESULTS.parent / "tests/recordings/gpt_train_run"
 [GPT2] = RESULTS.glob("zoo/runs/gpt2*/1")
 [RESNET] = RESULTS.glob("zoo/runs/resnet50*/1")
 

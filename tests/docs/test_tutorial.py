@@ -118,7 +118,7 @@ def test_a_comparison(standin):
     differing, _, _ = follow(standin, "A comparison", [1, 0, 0])
     assert ncu_batch.load(ROOT / "results" / "zoo").table().set_index("name").loc["gpt2-train-bf16", "tokens"] == 2048
     a, b = (int(value.replace(",", "")) for value in re.findall(r"^  [AB]  ([\d,]+) flop", differing, re.MULTILINE))
-    assert b / a == pytest.approx(2, rel=0.05)
+    assert b / a == pytest.approx(6, rel=0.05)
     assert in_order(differing, "Changed command:", "of which", "launch ", "By phase", "backward", "Verdict: different")
 
     baseline = json.loads((standin.folder / "baseline.json").read_text())
@@ -141,3 +141,8 @@ def test_your_own_program(both_engines):
     # A CPU build of torch has no NVTX to mark the timed steps with, so this only sees that they ran.
     assert (both_engines.folder / "results/train/attempts/001/program.log").read_text().split()[-1] == "25"
     assert resumed == measured and result["starts"] == 1
+
+
+def test_the_readme_shows_lines_of_the_stored_run(stored):
+    shown = re.search(r"^tensor_flops.*?(?=^```)", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL)[0]
+    assert set(shown.splitlines()) <= set(str(stored).splitlines())

@@ -29,7 +29,7 @@ def timed(wall, busy, launches, **loader):
 
 
 def test_real_training_has_its_optimizer_and_its_copies():
-    result = load(RESULTS / "gpt_train")
+    result = load(RESULTS.parent / "tests/recordings/gpt_train_run")
     found = kinds(replace(result, details=replace(result.details, timing=None)))
     assert list(found) == ["optimizer", "copies"]
     assert "fused=True" in found["optimizer"].text and "zoo.py:" in found["optimizer"].text

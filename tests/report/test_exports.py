@@ -18,7 +18,7 @@ from ncu_batch.report.table import write_table
 from ncu_batch.report.text import summary
 from ncu_batch.report.views import view
 
-GPT = str(Path(__file__).parents[2] / "results/gpt_train")
+GPT = str(Path(__file__).parents[2] / "tests/recordings/gpt_train_run")
 
 
 @pytest.fixture(scope="module")

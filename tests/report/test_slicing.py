@@ -16,7 +16,7 @@ from ncu_batch.report.view_options import VIEWS, Slicing
 from ncu_batch.report.views import view
 from ncu_batch.runs import load
 
-GPT = Path(__file__).parents[2] / "results/gpt_train"
+GPT = Path(__file__).parents[2] / "tests/recordings/gpt_train_run"
 RATES = ["time_share", "flops_per_second", "peak_share", "bytes_per_second", "bound"]
 LAUNCHES = [
     launch("add", 3, dram=BANDWIDTH * 1.5e-3, module="Net", op="add", phase="forward", step="9"),

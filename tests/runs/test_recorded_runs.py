@@ -13,7 +13,7 @@ from ncu_batch.examples import RECORDED_RUN
 @pytest.mark.parametrize(
     ("path", "expected"),
     [
-        (ROOT / "results" / "gpt_train", (3_232_298_434_560, 171, 613, 0)),
+        (RECORDINGS / "gpt_train_run", (3_232_298_434_560, 171, 613, 0)),
         (RECORDED_RUN, (88_046_829_568, 9, 0, 0)),
         (RECORDINGS / "generate_run", (69_206_016, 8, 526, 0)),
     ],
@@ -37,7 +37,7 @@ def test_the_published_sweep_has_the_totals_of_its_table(standin):
 
 
 def test_the_programs_ranges_and_our_labels_agree_on_backward():
-    run = ncu_batch.load(ROOT / "results" / "gpt_train")
+    run = ncu_batch.load(RECORDINGS / "gpt_train_run")
     by_range, by_phase = (run.by(key).set_index(key)["tensor_flops"] for key in ("nvtx", "phase"))
     assert by_range["backward"] == by_phase["backward"] == 2_164_663_517_184
 

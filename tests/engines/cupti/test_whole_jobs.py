@@ -32,7 +32,7 @@ def test_a_count_for_each_kernel_and_an_exact_total(auto, program):
     assert "1,800 launches of 3 kernels" in auto.cli("report", "run").stdout
     for options in (("--by", "launch"), ("--by", "library"), ("--csv",), ("--html", "page.html")):
         auto.cli("report", "run", *options)
-    assert "1,800" in auto.cli("kernels", "run").stdout and ncu_batch.compare(*[auto.folder / "run"] * 2).passed
+    assert "1,800" in auto.cli("kernels", "run").stderr and ncu_batch.compare(*[auto.folder / "run"] * 2).passed
 
 
 def test_a_total_beyond_the_precision_of_floats_is_exact(cupti, program):
