@@ -12,7 +12,7 @@ import pandas as pd
 from ncu_batch import comparison
 from ncu_batch.comparison.gates import parse_condition
 from ncu_batch.efficiency import Finding, Utilisation, findings, utilisation
-from ncu_batch.execution.ranks import placed
+from ncu_batch.execution.own_rank import placed
 from ncu_batch.model.errors import BadInput, Error
 from ncu_batch.model.request import DEFAULT_METRIC, Request, Scope, Steps
 from ncu_batch.report.comparison.exports import comparison_json, view_rows

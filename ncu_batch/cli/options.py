@@ -47,7 +47,7 @@ def add_scope_options(parser: argparse.ArgumentParser) -> None:
         "--nvtx",
         action="append",
         metavar="RANGE",
-        help="only launches in this NVTX range or regex:NAME; repeatable",
+        help="only launches in this NVTX range or regex:PATTERN; repeatable",
     )
     add("--kernel", action="append", metavar="REGEX", help="only kernels whose name has a match; repeatable")
     add("--exclude", action="append", metavar="REGEX", help="leave out kernels whose name has a match; repeatable")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ncu_batch.cli import options
 from ncu_batch.cli.output import add_output_options, show
-from ncu_batch.execution.ranks import placed
+from ncu_batch.execution.own_rank import placed
 from ncu_batch.model.errors import BadInput
 from ncu_batch.model.request import STRATEGIES, Request, Scope
 
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_quiet_option(parser)
     options.add_server_options(parser)
     add = parser.add_argument_group("how to measure").add_argument
-    strategy = "auto: fewest seconds; per-kernel: an ncu a kernel; range: no value for each launch (default: auto)"
+    strategy = "auto: fewest seconds; per-kernel: one ncu for each; range: no value for each launch (default: auto)"
     add("--strategy", choices=STRATEGIES, help=strategy)
     add("--verify", action="store_true", help="check the totals with the other engine, or against a range")
     add("--repeat", type=int, metavar="N", help="make N separate runs, and say whether they agree")

@@ -44,6 +44,8 @@ class Launches:
 
 @dataclass(frozen=True, eq=False)
 class Waste:
+    """Kernel time that a change could save. `ranking.findings` turns it into wall time."""
+
     kind: str
     launches: Mask
     saved: Floats  # kernel seconds, for each row. Only the rows in `launches` count
@@ -99,13 +101,13 @@ def unfused_optimizer(launches: Launches) -> Waste | None:
 
     # Adam reads or writes 20 values for each parameter, and 7 when fused. SGD with momentum has 8 and 5.
     if uses("(?i)lerp") and uses("(?i)sqrt"):
-        share = 0.6
+        saved, removed = 0.6, 0.85
     elif uses("mul_$") and uses("add_$") and not uses("(?i)sqrt|sign|mm$"):
-        share = 0.35
+        saved, removed = 0.35, 0.6
     else:
         return None
     change = "Pass fused=True to the optimizer."
-    return Waste("optimizer", found, launches.seconds * share, share + 0.25, "The optimizer is not fused", change)
+    return Waste("optimizer", found, launches.seconds * saved, removed, "The optimizer is not fused", change)
 
 
 def copies(launches: Launches) -> Waste | None:

@@ -1,4 +1,4 @@
-"""Runs the program, alone or under a profiler, and watches it until its last process is gone."""
+"""Runs the program, alone or under a profiler, and stops it if a watchdog or a limit says so."""
 
 import codecs
 import json

@@ -10,7 +10,8 @@ from ncu_batch.formats.exports.text import read_text
 from ncu_batch.importers import ncu_gui, ncu_report, nsys_json, nsys_trace, torch_trace
 from ncu_batch.model.errors import BadInput
 
-# Each is a module with `matches(source)` and `read(source, options)`. A file that none matches is read as text.
+# Each is a module with `matches(source)` and `read(source, options)`. Any other file is text or CSV,
+# which `formats/exports/` reads.
 IMPORTERS = (ncu_report, nsys_trace, torch_trace, nsys_json, ncu_gui)
 STDIN = "-"
 _UNREADABLE: dict[bytes | tuple[bytes, ...], str] = {

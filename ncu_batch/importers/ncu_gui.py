@@ -3,7 +3,7 @@
 import re
 
 from ncu_batch.formats.exports.cells import field_of
-from ncu_batch.formats.exports.launches import UNNAMED, Export, Forms, Launch, Launches
+from ncu_batch.formats.exports.launches import UNNAMED, Export, FileLaunches, Launch, Launches
 from ncu_batch.formats.exports.source import Options, Source, whole_text
 from ncu_batch.formats.exports.table import Header, split
 from ncu_batch.model.errors import BadInput
@@ -20,7 +20,7 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Export:
-    text, forms = whole_text(source), Forms(options.decimal)
+    text, forms = whole_text(source), FileLaunches(options.decimal)
     launches, starts = forms["ncu GUI CSV"], list(_FIRST_ROW.finditer(text))
     for start, end in zip(starts, [*(start.start() for start in starts[1:]), len(text)], strict=True):
         delimiter, first_line = start[1], text.count("\n", 0, start.start()) + 1

@@ -3,7 +3,7 @@
 import json
 import re
 
-from ncu_batch.formats.exports.launches import Export, Forms
+from ncu_batch.formats.exports.launches import Export, FileLaunches
 from ncu_batch.formats.exports.nsys_stats import NsysReports
 from ncu_batch.formats.exports.source import Options, Source, whole_text
 from ncu_batch.formats.exports.table import Header, Table
@@ -18,7 +18,7 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Export:
-    text, forms, end, line = whole_text(source), Forms("point"), 0, 1
+    text, forms, end, line = whole_text(source), FileLaunches("point"), 0, 1
     reports = NsysReports(forms)
     while array := _ARRAY.search(text, end):
         for announcement in text[end : array.end()].splitlines():

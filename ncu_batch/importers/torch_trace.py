@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from ncu_batch.formats.exports.cells import Field
-from ncu_batch.formats.exports.launches import Export, Forms, Launch
+from ncu_batch.formats.exports.launches import Export, FileLaunches, Launch
 from ncu_batch.formats.exports.source import Options, Source, whole_text
 from ncu_batch.metrics.counters import NCU_DURATION
 from ncu_batch.model.errors import BadInput
@@ -54,7 +54,7 @@ def read(source: Source, options: Options) -> Export:
         raise BadInput(f"this trace is cut off or damaged ({error}). Export it again.") from None
     if not kernels:
         raise BadInput("this trace holds no kernel launch. Profile with ProfilerActivity.CUDA among the activities.")
-    launches = Forms("point")["PyTorch trace"]
+    launches = FileLaunches("point")["PyTorch trace"]
     # The order of the API calls is the order of launch, as in every other listing.
     for event, given in sorted(kernels, key=lambda kernel: kernel[1].correlation):
         if not event.name:

@@ -1,4 +1,4 @@
-"""Which counters a matrix instruction can move."""
+"""Which counters a matrix instruction can move, that is, add to."""
 
 import re
 from collections.abc import Iterable

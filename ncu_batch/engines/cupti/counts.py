@@ -1,4 +1,4 @@
-"""Works out what an attempt's ranges say about each launch. It is pure.
+"""Decides for each launch of an attempt whether it is measured, proven zero or missing. It is pure.
 
 A range counts only if every launch in it that can move the counter is in scope. With one such launch it gives that
 launch's value. With several it gives their sum, which is never shared out.
@@ -31,8 +31,8 @@ class Counts:
 
     def ranged(self, selected: Mask) -> Mask:
         """Returns the launches whose shared range is wholly selected."""
-        spoilt = np.unique(self.shared[~selected])
-        return (self.shared >= 0) & ~np.isin(self.shared, spoilt)
+        partly_outside = np.unique(self.shared[~selected])
+        return (self.shared >= 0) & ~np.isin(self.shared, partly_outside)
 
     def missing(self, selected: Mask) -> Mask:
         return selected & np.isnan(self.values) & ~self.zero & ~self.ranged(selected)
@@ -75,6 +75,7 @@ def _can_move(column: "pd.Series[str]", opcodes: Mapping[str, tuple[str, ...]], 
 
 
 def counts_of(attempt: CuptiAttempt, counter: str) -> Counts:
+    """A launch whose code cannot move (add to) the counter is proven zero. `CuptiAttempt` describes the tables."""
     assert attempt.places is not None and attempt.ranges is not None and attempt.others is not None
     places, others, opcodes = attempt.places, attempt.others, opcodes_by_code(attempt.proofs)
     size, place = len(attempt.ranges), places["range"].to_numpy(np.int64)

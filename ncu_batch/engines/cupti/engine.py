@@ -85,7 +85,7 @@ class CuptiEngine(Engine[CuptiSetup, CuptiPlan, CuptiAttempt]):
         return storage.read_sealed(folder)
 
     def recover(self, setup: CuptiSetup, folder: AttemptFolder, earlier: Sequence[CuptiAttempt]) -> CuptiAttempt:
-        from ncu_batch.engines.cupti.proving import Prover
+        from ncu_batch.engines.cupti.disassembly import Prover
 
         Prover(setup, storage.code_folder(folder)).prove()
         return storage.seal(folder, self.read(folder))

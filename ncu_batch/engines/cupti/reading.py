@@ -8,7 +8,7 @@ import pandas as pd
 
 from ncu_batch.engines.cupti.attempt import CuptiAttempt, CuptiPlan
 from ncu_batch.engines.cupti.counts import COLLECTIVE
-from ncu_batch.engines.cupti.proving import read_opcodes
+from ncu_batch.engines.cupti.disassembly import read_opcodes
 from ncu_batch.engines.cupti.records import ProcessRecords, read_processes
 from ncu_batch.engines.cupti.steps import find_loop, why_no_steps, with_chosen_steps
 from ncu_batch.engines.cupti.storage import Ending, code_folder, facts_folder, read_ending, records_folder

@@ -19,7 +19,7 @@ from ncu_batch.model.words import counted
 AUTO_STEPS = 3
 
 
-def order_of(process: ProcessRecords) -> tuple[Indices, Indices]:
+def call_sequence(process: ProcessRecords) -> tuple[Indices, Indices]:
     """Returns a number for each launch call, equal where kernel and sizes are, and how many kernels each call runs."""
     calls, graphs = process.launches, process.events["graph"]
     # A program may take turns between graphs that hold the same kernels.
@@ -40,7 +40,7 @@ def counted_calls(process: ProcessRecords) -> int:
 
 def _loops(processes: Sequence[ProcessRecords]) -> dict[ProcessRecords, Repetition]:
     """Returns the longest loop, and those of the processes that work beside it."""
-    found = {each: loop for each in processes if len(each.launches) and (loop := main_loop(*order_of(each)))}
+    found = {each: loop for each in processes if len(each.launches) and (loop := main_loop(*call_sequence(each)))}
     ranked = sorted(found, key=lambda each: -found[each].size)
     return {each: found[each] for each in ranked if 2 * found[each].repeats >= found[ranked[0]].repeats}
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ncu_batch.engines.ncu.alignment import Alignment
+from ncu_batch.engines.ncu.proven_zero import immovable, proof_of
 from ncu_batch.engines.ncu.records import NcuAttempt
 from ncu_batch.model.attempt import Proof
 from ncu_batch.model.launch import Floats, Indices, Inventory, Mask, categories, codes
-from ncu_batch.totals.proofs import immovable, proof_of
 
 _UNSEEN = -2  # in place of a proof: no attempt has recorded this launch's code
 

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from ncu_batch.formats.exports.cells import LABELS, RATE_LABEL, field_of, whole_number
-from ncu_batch.formats.exports.launches import LEARNING_ROWS, UNNAMED, Forms, Launch, Launches
+from ncu_batch.formats.exports.launches import LEARNING_ROWS, UNNAMED, FileLaunches, Launch, Launches
 from ncu_batch.metrics.counters import is_additive
 from ncu_batch.model.errors import BadInput
 
@@ -45,7 +45,7 @@ _NO_HEADING = "some values have no kernel heading above them; each repeat counts
 
 
 class Console:
-    def __init__(self, forms: Forms) -> None:
+    def __init__(self, forms: FileLaunches) -> None:
         self._forms = forms
         self._launches: Launches | None = None
         self._row, self._times, self._has_heading = 0, 0, False  # `_times` are a summary's invocations

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from ncu_batch.formats.exports.cells import is_missing
-from ncu_batch.formats.exports.launches import Forms
+from ncu_batch.formats.exports.launches import FileLaunches
 from ncu_batch.formats.exports.ncu_csv import ncu_table
 from ncu_batch.formats.exports.nsys_stats import TITLE, NsysReports
 from ncu_batch.formats.exports.table import Header, Table, is_number, split
@@ -20,7 +20,7 @@ _LONGEST_WRAPPED = 1 << 18
 
 
 class CsvLines:
-    def __init__(self, forms: Forms) -> None:
+    def __init__(self, forms: FileLaunches) -> None:
         self.table: Table | None = None
         self.delimiter = ","
         self.other_report = ""  # what the first table without kernels was

@@ -183,7 +183,7 @@ class Launches:
         return Export(self.form, table, values, frozenset(self._rounded), capability, gaps=gaps, warnings=told)
 
 
-class Forms(dict[str, Launches]):
+class FileLaunches(dict[str, Launches]):
     """A file's launches, by the form in which they are printed, and the damage that its readers found."""
 
     def __init__(self, decimal: str | None) -> None:

@@ -4,7 +4,7 @@ import sys
 from operator import itemgetter
 
 from ncu_batch.formats.exports.cells import field_of, whole_number
-from ncu_batch.formats.exports.launches import LEARNING_ROWS, Forms, Launches
+from ncu_batch.formats.exports.launches import LEARNING_ROWS, FileLaunches, Launches
 from ncu_batch.formats.exports.table import Header, Table, names_a_kernel
 from ncu_batch.metrics.counters import is_additive
 from ncu_batch.model.errors import BadInput
@@ -14,7 +14,7 @@ _LAUNCH = ("Process ID", "Device", "Stream", "Grid Size", "Block Size", "CC")
 _IDS_REPEAT = "launch IDs repeat within one process, as when runs are joined or rows copied; every one is counted"
 
 
-def ncu_table(header: Header, forms: Forms) -> Table | None:
+def ncu_table(header: Header, forms: FileLaunches) -> Table | None:
     """Returns the table that this header begins, if it is one of ncu's."""
     named = header.find(*_NAMES) >= 0
     if header.has("Metric Name") and (named or header.has("ID")):

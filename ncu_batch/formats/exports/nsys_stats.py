@@ -5,7 +5,7 @@ import re
 from array import array
 
 from ncu_batch.formats.exports.cells import field_of, whole_number
-from ncu_batch.formats.exports.launches import UNNAMED, Forms, Launch, Launches
+from ncu_batch.formats.exports.launches import UNNAMED, FileLaunches, Launch, Launches
 from ncu_batch.formats.exports.table import Header, Table, is_number, names_a_kernel
 from ncu_batch.metrics.counters import NCU_DURATION
 from ncu_batch.model.errors import BadInput
@@ -22,7 +22,7 @@ _DIFFERENT = "its reports of one trace differ in their number of launches; only 
 class NsysReports:
     """The reports that `nsys stats` printed. Several may list the launches of one trace, which count once."""
 
-    def __init__(self, forms: Forms) -> None:
+    def __init__(self, forms: FileLaunches) -> None:
         self._forms, self._trace, self._report = forms, "", ""
         self._tables: list[_Kernels] = []
 

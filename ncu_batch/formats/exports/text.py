@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ncu_batch.formats.exports.console import Console
 from ncu_batch.formats.exports.csv_lines import NCU_HEADER, CsvLines
-from ncu_batch.formats.exports.launches import MOST_LAUNCHES, Export, Forms, too_large
+from ncu_batch.formats.exports.launches import MOST_LAUNCHES, Export, FileLaunches, too_large
 from ncu_batch.formats.exports.messages import Messages
 from ncu_batch.formats.exports.prefixes import Prefixes
 from ncu_batch.formats.exports.source import BLOCK, UNPACK_FIRST, Source, text_blocks
@@ -19,7 +19,7 @@ _SIGNS_OF_HEADER = ("Name", "NAME", "ernel name", "ernel_name", "nstances")
 
 def read_text(source: Source, decimal: str | None = None) -> Export:
     """Returns the launches in a text. Raises `BadInput`, with the cause, if it has none."""
-    forms, messages, prefixes = Forms(decimal), Messages(), Prefixes()
+    forms, messages, prefixes = FileLaunches(decimal), Messages(), Prefixes()
     ranks: dict[str, _Output] = defaultdict(lambda: _Output(forms, messages))
     number, progress, silence, idle_lines, empty = 1, 0, 0, 0, True
     for block in text_blocks(source, LARGEST_TEXT):
@@ -67,7 +67,7 @@ def read_text(source: Source, decimal: str | None = None) -> Export:
 class _Output:
     """The lines that one rank printed."""
 
-    def __init__(self, forms: Forms, messages: Messages) -> None:
+    def __init__(self, forms: FileLaunches, messages: Messages) -> None:
         self.tables, self.console, self._messages = CsvLines(forms), Console(forms), messages
         self._forms = forms
         self.last_line = ""  # if it has no newline

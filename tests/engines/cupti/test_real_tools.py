@@ -8,8 +8,8 @@ import pytest
 from standin.cupti.build import in_wheels
 
 from ncu_batch.engines.cupti import tools
+from ncu_batch.engines.cupti.disassembly import Prover, read_opcodes
 from ncu_batch.engines.cupti.order import ENCODINGS
-from ncu_batch.engines.cupti.proving import Prover, read_opcodes
 from ncu_batch.execution.session import Machine
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.counters import tensor_path

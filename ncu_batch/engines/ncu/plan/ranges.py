@@ -7,9 +7,9 @@ import numpy as np
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan.cost import DISASSEMBLY, LAUNCH_IN_RANGE, Costs
 from ncu_batch.engines.ncu.plan.strategies import screen_plan
+from ncu_batch.engines.ncu.proven_zero import provable
 from ncu_batch.engines.ncu.records import NcuPlan, Purpose
 from ncu_batch.metrics.counters import is_additive, tensor_path
-from ncu_batch.totals.proofs import provable
 
 
 def refusal(measurements: Measurements, counters: tuple[str, ...] = ()) -> str | None:

@@ -10,9 +10,9 @@ from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan import filters
 from ncu_batch.engines.ncu.plan.cost import DISASSEMBLY, Costs
 from ncu_batch.engines.ncu.plan.recovery import replay_mode
+from ncu_batch.engines.ncu.proven_zero import provable
 from ncu_batch.engines.ncu.records import Filter, NcuPlan, Purpose, matched
 from ncu_batch.model.launch import Mask
-from ncu_batch.totals.proofs import provable
 from ncu_batch.totals.selection import kernels_of, kernels_taken
 
 # A single start joins nothing and assumes nothing, which is worth a few seconds.

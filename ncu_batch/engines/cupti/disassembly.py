@@ -1,6 +1,7 @@
 """Disassembles the kernels' code that the library saved, to prove which matrix instructions each holds.
 
 Each file in the code folder has one kernel's instructions. Its matrix opcodes go beside it, as `NAME.json`.
+From those, `counts.counts_of` decides which launches are proven zero.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""Decides when a program that would run on has given its window, so that it can be ended."""
+"""Decides when the launches to be measured are over, in a program that would run on."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 from ncu_batch.engines.cupti.attempt import CuptiAttempt
 from ncu_batch.engines.cupti.records import ProcessRecords, is_alive
-from ncu_batch.engines.cupti.steps import AUTO_STEPS, counted_calls, order_of
+from ncu_batch.engines.cupti.steps import AUTO_STEPS, call_sequence, counted_calls
 from ncu_batch.engines.cupti.storage import records_folder
 from ncu_batch.engines.inventory import read_facts
 from ncu_batch.execution.start import Poll, Start
@@ -60,7 +60,7 @@ class LoopEnd:
 
     def _look(self, process: ProcessRecords, uses_torch: bool) -> bool:
         calls = process.launches
-        loop = current_repetition(order_of(process)[0]) if len(calls) else None
+        loop = current_repetition(call_sequence(process)[0]) if len(calls) else None
         if self._paused_in and not (
             loop and (loop.start, loop.period) == (self._paused_in.start, self._paused_in.period)
         ):

@@ -1,4 +1,4 @@
-"""Which launches are proven zero, given each launch's code."""
+"""Which launches are proven zero under ncu: their code cannot move (add to) a counter."""
 
 from collections.abc import Mapping, Sequence
 
