@@ -27,3 +27,10 @@ def test_a_case_reads_as_expected(case, capsys):
         assert expect["warns"] in out["warnings"][0]
     elif not expect.get("rounded"):
         assert out["warnings"] == []
+
+
+def test_a_row_that_may_be_a_kernel_or_a_sum_is_not_left_out_in_silence(tmp_path, capsys):
+    header, first, *rest = (CASES / "kernel_named_total_summary.csv").read_text().splitlines()
+    (file := tmp_path / "edited.csv").write_text("\n".join([header, first[first.index(",") :], *rest, ""]))
+    main(["kernels", str(file), "--json"])
+    assert "if it is a kernel, rename it" in json.loads(capsys.readouterr().out)["warnings"][0]

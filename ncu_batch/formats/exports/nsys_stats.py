@@ -16,6 +16,10 @@ TITLE = re.compile(r"(?:(?:Total|Num|Kernel|API|Queue|NVTX|Proj|Range) (?=[A-Z])
 _ANNOUNCEMENT = re.compile(r"Processing \[(?P<trace>.*)\] with \[.*?(?P<report>\w+)\.py(?P<options>.*?)\.\.\.")
 _MEMORY = re.compile(r"\s*\[CUDA (?:mem|Unified Memory)", re.IGNORECASE)
 _SHORTENED = "nsys shortened long names, so different kernels may be listed as one; `--format csv` keeps them whole"
+_UNEVEN_TOTAL = (
+    "a row called `total` is left out as a sum, though it has more launches than the other kernels together; "
+    "if it is a kernel, rename it"
+)
 _DIFFERENT = "its reports of one trace differ in their number of launches; only the one with the most is counted"
 
 
@@ -131,4 +135,6 @@ class _Kernels(Table):
         """Drops a row called `total` that has all of the time, and at least as many launches as the other rows."""
         for row in self._totals:
             if len(self._rows) > 1 and 2 * self.launches.counts[row] >= self.size():
+                if 2 * self.launches.counts[row] > self.size():
+                    self.launches.warnings[_UNEVEN_TOTAL] = None
                 self.launches.counts[row] = 0
