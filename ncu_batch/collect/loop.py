@@ -105,6 +105,9 @@ def resume(
         listed = _is_listed(stored)
         engine = changes.pop("engine", None) if wanted and listed else None
         job = _reopened_parts(stored, changes)
+        latest = [each for each in folder.attempt_folders() if each.begun][-1:]
+        if latest and not latest[0].sealed and not any(each.inventory for each in stored.attempts[:-1]):
+            job = provenance.without_outputs(job, latest[0])
         new = additions.new_metrics(stored, wanted)
         if wanted and not new:
             Console(options.quiet).say("nothing to add: the run already has those metrics")

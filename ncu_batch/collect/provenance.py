@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 from ncu_batch import __version__
 from ncu_batch.collect.preflight import executable
@@ -15,6 +16,7 @@ from ncu_batch.model.request import Request
 from ncu_batch.model.run import Environment, Job
 from ncu_batch.process.command import call
 from ncu_batch.store.fingerprints import fingerprints
+from ncu_batch.store.folder import AttemptFolder
 
 # Other files on a command line are data, or the program's own output.
 _PROGRAM_TEXT = (".py", ".sh", ".yaml", ".yml", ".toml")
@@ -46,6 +48,14 @@ def noting_outputs(request: Request) -> Iterator[set[str]]:
     yield written
     after = {path: stat.st_mtime_ns for path, stat in named_files(request).items()}
     written.update(path for path, stat in before.items() if after.get(path) != stat.st_mtime_ns)
+
+
+def without_outputs(job: Job, attempt: AttemptFolder) -> Job:
+    """Does the work of `noting_outputs` for an attempt that a kill cut off, by the times of its files."""
+    times = [file.stat().st_mtime_ns for file in attempt.path.rglob("*")]
+    first, last = min(times, default=0), max(times, default=0)
+    outputs = {path for path, stat in named_files(job.request).items() if first < stat.st_ctime_ns <= last}
+    return replace(job, inputs={path: digest for path, digest in job.inputs.items() if path not in outputs})
 
 
 def environment_of(request: Request, machine: Machine, variables: Mapping[str, str]) -> Environment:

@@ -53,6 +53,8 @@ class _Guardian:
         finally:
             # A process that is stuck inside the driver cannot be killed at all.
             _repeat(lambda: _signal_all(signal.SIGKILL), 30, self._reap)
+            with suppress(OSError):
+                os.utime(self._list_file)  # a file that changes from now on was not written by the program
         return self._root.returncode
 
     def _list_then_stop(self) -> None:

@@ -100,3 +100,18 @@ def test_a_background_job_that_is_cut_off_is_named(cupti):
     assert flops(result)[0] == 134_348_800 and not cupti.processes()
     assert any("ended too: sh." in warning for warning in result["warnings"])
     assert not cupti.run(["sh", "-c", f"{program} & wait"], out="waited")["warnings"]
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_after_a_kill_a_named_file_may_have_changed_only_by_the_program(cupti, program, edited):
+    (log := cupti.folder / "log.txt").write_text("of an earlier run")
+    command = [*program("gemm(1); open(sys.argv[1], 'w').write('new'); hold(); gemm(10)"), log.name]
+    with cupti.start("run", "-o", "run", "--", *command) as process:
+        wait_until(lambda: (cupti.folder / "seen").exists() and cupti.launches_recorded(1))
+        process.kill()
+    wait_until(lambda: not cupti.processes())
+    if edited:
+        log.write_text("by the user")
+        assert "log.txt has changed" in cupti.cli("resume", "run", status=2).stderr
+    else:
+        assert flops(cupti.json("resume", "run")) == (11, 2, 0, 0)
