@@ -154,7 +154,7 @@ def test_proofs_from_real_code_agree_with_real_counters(tmp_path, monkeypatch):
     assert (len(proofs), sum(proof.calls for proof in proofs)) == (53, 6)
     assert {p.kernel for p in proofs if can_move(p.opcodes, BF16)} == set(readings["kernel"][readings[BF16] > 0])
 
-    (kept := tmp_path / "kept.ncu-rep").write_bytes(lzma.decompress(folder.kept_report.read_bytes()))
+    (kept := tmp_path / "kept.ncu-rep").write_bytes(lzma.decompress((folder.path / "report.ncu-rep.xz").read_bytes()))
     assert call(tool.path, "--import", str(kept))[1].count(BF16) == 53
 
 
