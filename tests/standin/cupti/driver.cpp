@@ -176,6 +176,7 @@ CUresult cuInit(unsigned /*flags*/) {
   pid_t nobody = 0;
   const char* path = std::getenv("CUDA_INJECTION64_PATH");
   if (initialized_in.compare_exchange_strong(nobody, getpid()) && path) {
+    usleep(400'000);  // as the real driver takes, and the guardian needs to see a short-lived process
     auto* initialize = reinterpret_cast<int (*)()>(dlsym(dlopen(path, RTLD_LAZY), "InitializeInjection"));
     for (int time = 0; initialize && time < 2; time++) initialize();  // the real driver has been seen to do that
   }
