@@ -60,7 +60,8 @@ def with_tallies(
     launches = launches.assign(device=groups["device"].astype(np.int64), count=groups["count"], duration=np.nan)
     launches["library"] = libraries(launches)
     times = np.concatenate([inside["issued"], used["opened"], used["closed"]])
-    begin, seconds = times.min(), float(times.max() - times.min()) / 1e9
+    spans = [(times.min(), times.max())] if window == "program" else _spans(processes, used)
+    seconds, *so_long = _seconds_inside(spans, times.min(), [times.max(), *used["closed"]])
     is_timed = seconds > 0 and not _gpus_are_uncertain(inside, kernels)
     sent = rows[rows["inside"] & is_collective]
     collectives = sent["count"].groupby(kernels["name"].to_numpy()[sent["kernel"]]).sum()
@@ -75,8 +76,7 @@ def with_tallies(
         timing=Timing("range", None, seconds, None, int(groups["count"].sum())) if is_timed else None,
     )
     kept = np.unique(np.linspace(0, len(used) - 1, min(len(used), _MOMENTS)).round().astype(np.int64))
-    moments = ((used["closed"].to_numpy()[kept] - begin) / 1e9).tolist()
-    sums = Sums(totals, moments, {counter: values[kept].tolist() for counter, values in so_far.items()})
+    sums = Sums(totals, [so_long[at] for at in kept], {counter: values[kept].tolist() for counter, values in so_far.items()})
     hidden = attempt.hidden or _loss(processes, window == "program")
     inventory = Inventory(launches, replace(facts, cut_short=bool(hidden)))
     return replace(attempt, inventory=inventory, places=groups[list(states)], sums=sums, hidden=hidden)
@@ -121,6 +121,25 @@ def _members(process: ProcessRecords) -> Iterator[tuple[int, int, int]]:
         yield from ((-graph["id"], *member) for member in zip(graph["kernels"], graph["counts"], strict=True))
         if graph["varies"]:  # only a trace could say which nodes ran
             yield -graph["id"], 0, 1
+
+
+def _spans(processes: Sequence[ProcessRecords], ranges: pd.DataFrame) -> list[tuple[float, float]]:
+    """Returns the times of the regions, and of their ranges: the GPU may work on after a region has closed."""
+    spans = list(zip(ranges["opened"], ranges["closed"], strict=True))
+    for process in processes:
+        times = [each["time"] for each in process.events["region"]]  # they open and close in turn
+        spans += zip(times[::2], [*times[1::2], np.inf], strict=False)
+    return spans
+
+
+def _seconds_inside(spans: list[tuple[float, float]], begin: float, times: list[float]) -> list[float]:
+    """Returns the seconds from `begin` to each of the times, without those that lie in no span."""
+    starts, ends = np.clip(sorted(spans), begin, max(times)).T
+    ends = np.maximum.accumulate(ends)
+    starts = np.maximum(starts, [begin, *ends[:-1]])  # so that no two overlap
+    so_far = np.cumsum([0, *(ends - starts)]) / 1e9
+    seconds: list[float] = np.interp(times, np.c_[starts, ends].ravel(), so_far.repeat(2)[1:-1]).tolist()
+    return seconds
 
 
 def _gpus_are_uncertain(rows: pd.DataFrame, kernels: pd.DataFrame) -> bool:

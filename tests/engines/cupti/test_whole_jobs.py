@@ -46,6 +46,23 @@ def test_a_region_is_the_window(cupti, program):
     assert flops(cupti.run(program(body), "--totals-only")) == (1010, 2, 0, 0)
 
 
+def test_time_between_regions_is_not_in_hfu(cupti, program):
+    body = """
+        marks = []
+        for n in (10, 1000):
+            marks.append(time.monotonic())
+            with region(): gemm(n); time.sleep(0.2); gemm(n)
+            marks.append(time.monotonic())
+            time.sleep(1.5)
+        open("inside", "w").write(str(marks[1] - marks[0] + marks[3] - marks[2]))
+    """
+    result = cupti.run(program(body), "--totals-only")
+    seconds = result["timing"]["seconds"]
+    assert 0.4 <= seconds <= float((cupti.folder / "inside").read_text())
+    assert result["history"][-1]["seconds"] == seconds
+    assert result["efficiency"]["hfu"] == pytest.approx(2020 / result["efficiency"]["peaks"]["bf16"] / seconds)
+
+
 def test_unread_code_is_missing_and_not_zero(auto, program):
     result = auto.run(program("gemm(1); gemm(10, 'b', 'fp64', hidden=True)"), "--totals-only", status=3)
     assert flops(result) == (1, 1, 0, 1) and result["starts"] == 1
