@@ -104,6 +104,7 @@ class ProgramInfo:
     marker_host: str | None = None  # the Python process into which range markers can be injected, if there is one
     communication: tuple[Collective, ...] = ()
     card: dict[str, int] = field(default_factory=dict)  # the GPU's `multiprocessors` and highest `clock_mhz`
+    cupti: str = ""  # the release that was in the program, which may have loaded its own
     software: dict[str, str] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)  # the program's own Python files, and their hashes
     modules: dict[str, dict[str, Any]] = field(default_factory=dict)  # module path: what is known of it

@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -144,13 +144,14 @@ class StoredRun:
         hmma = [HMMA_NOTE] if HMMA in request.metrics else []
         notes = (*hmma, *facts.notes, self._history(), *assessment.notes, *self.choice.verification[0])
         timings = (each.timing for each in (assessment, *self.choice.assessments.values()) if each.inventory)
+        environment = replace(self.job.environment, cupti=facts.cupti or self.job.environment.cupti)
         details = Details(
             run=str(self.folder.path),
             state=self.state,
             command=request.command,
             scope=self._scope(assessment.inventory),
             deterministic=request.deterministic,
-            environment=asdict(self.job.environment) | facts.card | {"software": facts.software},
+            environment=asdict(environment) | facts.card | {"software": facts.software},
             engine=self.choice.reported,
             starts=sum(attempt.outcome.starts for attempt in self.attempts),
             stalls=sum(attempt.outcome.end == "stalled" for attempt in self.attempts),

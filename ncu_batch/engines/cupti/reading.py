@@ -13,6 +13,7 @@ from ncu_batch.engines.cupti.records import ProcessRecords, read_processes
 from ncu_batch.engines.cupti.steps import find_loop, why_no_steps, with_chosen_steps
 from ncu_batch.engines.cupti.storage import Ending, code_folder, facts_folder, read_ending, records_folder
 from ncu_batch.engines.cupti.tallies import with_tallies
+from ncu_batch.engines.cupti.tools import release_name
 from ncu_batch.engines.cupti.tracing import Execution, read_execution
 from ncu_batch.engines.inventory import InjectedFacts, build_inventory, read_facts
 from ncu_batch.execution.start import how_it_ended
@@ -61,7 +62,9 @@ def read_records(folder: AttemptFolder, request: Request) -> CuptiAttempt:
             attempt = _with_launches(replace(attempt, hidden=hidden), execution, inventory, request, told)
     if inventory := attempt.inventory:
         warnings = (*inventory.facts.warnings, *_background_jobs(ending, tree, {each.pid for each in processes}))
-        attempt = replace(attempt, inventory=replace(inventory, facts=replace(inventory.facts, warnings=warnings)))
+        releases = sorted({release_name(each["cupti"]) for p in processes for each in p.events["start"]})
+        facts = replace(inventory.facts, warnings=warnings, cupti=", ".join(releases))
+        attempt = replace(attempt, inventory=replace(inventory, facts=facts))
     return replace(attempt, outcome=_judge(attempt, ending, request, told, processes))
 
 

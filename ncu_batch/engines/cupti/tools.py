@@ -61,15 +61,19 @@ def prepare(request: Request, machine: "Machine", variables: Mapping[str, str]) 
     if len(profiled_counters(split)) > _MOST_COUNTERS:
         raise Error(f"it reads at most {_MOST_COUNTERS} counters in a run. Ask for fewer metrics, or use --engine ncu.")
     proves = any(map(tensor_path, profiled_counters(split)))
-    version = f"{offer.version // 10000}.{offer.version // 100 % 100}" if offer.version >= 130000 else "12"
     return CuptiSetup(
         formulas=split,
-        versions={"cupti": version},
+        versions={"cupti": release_name(offer.version)},
         library=library,
         cupti=paths,
         disassembler=find_disassembler(variables) if proves else "",
         capability=machine.gpus[0].capability,
     )
+
+
+def release_name(version: int) -> str:
+    """Before CUDA 13, `cuptiGetVersion` gives a serial number and not the release."""
+    return f"{version // 10000}.{version // 100 % 100}" if version >= 130000 else "12"
 
 
 def find_library(variables: Mapping[str, str]) -> str:

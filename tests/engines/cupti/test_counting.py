@@ -179,3 +179,9 @@ def test_verify_fails_on_a_difference(auto, program, engine):
     done = auto.cli("run", "--engine", engine, "--verify", "-o", "run", "--", *command, status=1)
     assert "--verify failed" in done.stdout + done.stderr
     assert engines(auto) == (["cupti"] if engine == "cupti" else ["cupti", "ncu"])
+
+
+def test_the_release_that_is_reported_is_the_one_in_the_program(cupti, program):
+    assert cupti.run(program("gemm(1)"))["environment"]["cupti"] == "12"
+    own = ["env", "STANDIN_CUPTI_VERSION=130500", *program("gemm(1)")]
+    assert cupti.run(own, out="own")["environment"]["cupti"] == "13.5"

@@ -62,7 +62,8 @@ CUptiResult cuptiGetCallbackState(uint32_t* enable, CUpti_SubscriberHandle /*sub
 }
 
 CUptiResult cuptiGetVersion(uint32_t* version) {
-  *version = CUPTI_API_VERSION;
+  const char* chosen = setting("VERSION");
+  *version = chosen ? static_cast<uint32_t>(std::stoul(chosen)) : CUPTI_API_VERSION;
   return CUPTI_SUCCESS;
 }
 
