@@ -1,7 +1,7 @@
 """What --totals-only costs. Prints a line of JSON.
 
-python benchmarks/whole_job.py time [--steps 5000] [--alone]   on a GPU: the time of gpt_train
-python benchmarks/whole_job.py size [--launches 100000000]    on the stand-in: memory and disk
+python benchmarks/whole_job.py time [--model gpt_train] [--steps 5000] [--alone]   on a GPU: a model's time
+python benchmarks/whole_job.py size [--launches 100000000]                         on the stand-in: memory and disk
 """
 
 import argparse
@@ -57,9 +57,10 @@ def timed(command: list[str]) -> dict[str, float]:
     return {"seconds": time.monotonic() - began, "steps_seconds": float(re.findall(r"region_s (\S+)", done.stdout)[0])}
 
 
-def cost_in_time(folder: Path, steps: int, alone: bool) -> dict[str, Any]:
-    command = [sys.executable, str(TESTS / "workloads" / "zoo.py"), "gpt_train", str(steps)]
-    return {"steps": steps, "alone": alone, **timed(command if alone else counted(folder / "run", command))}
+def cost_in_time(folder: Path, model: str, steps: int, alone: bool) -> dict[str, Any]:
+    command = [sys.executable, str(TESTS / "workloads" / "zoo.py"), model, str(steps)]
+    times = timed(command if alone else counted(folder / "run", command))
+    return {"model": model, "steps": steps, "alone": alone, **times}
 
 
 def cost_in_size(folder: Path, launches: int) -> dict[str, Any]:
@@ -88,6 +89,7 @@ def cost_in_size(folder: Path, launches: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=("time", "size"))
+    parser.add_argument("--model", default="gpt_train", help="one of tests/workloads/zoo.py")
     parser.add_argument("--steps", type=int, default=5000)
     parser.add_argument("--alone", action="store_true", help="time the program without ncu-batch")
     parser.add_argument("--launches", type=int, default=10**8)
@@ -97,7 +99,7 @@ def main() -> None:
         if args.what == "size":
             figures = cost_in_size(folder, args.launches)
         else:
-            figures = cost_in_time(folder, args.steps, args.alone)
+            figures = cost_in_time(folder, args.model, args.steps, args.alone)
         if args.alone:
             print(json.dumps(figures))
             return

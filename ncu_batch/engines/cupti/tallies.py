@@ -61,7 +61,7 @@ def with_tallies(
     launches["library"] = libraries(launches)
     times = np.concatenate([inside["issued"], used["opened"], used["closed"]])
     spans = [(times.min(), times.max())] if window == "program" else _spans(processes, used)
-    seconds, *so_long = _seconds_inside(spans, times.min(), [times.max(), *used["closed"]])
+    seconds, *elapsed = _seconds_inside(spans, times.min(), [times.max(), *used["closed"]])
     is_timed = seconds > 0 and not _gpus_are_uncertain(inside, kernels)
     sent = rows[rows["inside"] & is_collective]
     collectives = sent["count"].groupby(kernels["name"].to_numpy()[sent["kernel"]]).sum()
@@ -76,7 +76,8 @@ def with_tallies(
         timing=Timing("range", None, seconds, None, int(groups["count"].sum())) if is_timed else None,
     )
     kept = np.unique(np.linspace(0, len(used) - 1, min(len(used), _MOMENTS)).round().astype(np.int64))
-    sums = Sums(totals, [so_long[at] for at in kept], {counter: values[kept].tolist() for counter, values in so_far.items()})
+    moments = [elapsed[at] for at in kept]
+    sums = Sums(totals, moments, {counter: values[kept].tolist() for counter, values in so_far.items()})
     hidden = attempt.hidden or _loss(processes, window == "program")
     inventory = Inventory(launches, replace(facts, cut_short=bool(hidden)))
     return replace(attempt, inventory=inventory, places=groups[list(states)], sums=sums, hidden=hidden)

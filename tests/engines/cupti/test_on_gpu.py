@@ -1,7 +1,9 @@
 """Checks of the cupti engine that only real hardware can give."""
 
+import sys
+
 import pytest
-from harness import flops, wait_until
+from harness import WORKLOADS, flops, wait_until
 from scenarios.plain import gpt_step
 
 pytestmark = pytest.mark.gpu
@@ -28,3 +30,23 @@ def test_a_hundred_steps_survive_sigkill(gpu):
     result = gpu.json("resume", "run")
     assert flops(result) == (100 * gpt_step(gpu), 17_100, 61_300, 0)
     assert (result["starts"], result["drift"], result["skipped"]) == (2, None, [])
+
+
+def test_a_graph_counts_for_its_step(gpu):
+    gpu.run([sys.executable, str(WORKLOADS / "labelled.py"), "graph"], "--engine", "cupti", "--steps", "2:4")
+    assert [row["tensor_flops"] for row in gpu.json("report", "run", "--by", "step")["rows"]] == [4 * 1024**3] * 2
+
+
+def test_only_the_first_region(gpu):
+    assert flops(gpu.run(gpu.driver_workload("two_regions"), "--stop-after-region")) == (8192 * 10, 1, 0, 0)
+
+
+def test_numbered_steps_without_a_framework(gpu):
+    result = gpu.run(gpu.driver_workload("steady", 500), "--steps", "5:8")
+    assert flops(result) == (8192 * (6 + 7 + 8), 3, 0, 0) and not gpu.processes()
+
+
+def test_a_metric_is_added_to_a_run(gpu):
+    before = gpu.run(gpu.driver_workload("steady", 4), "-m", "time")
+    after = gpu.json("resume", "run", "-m", "tensor_flops")
+    assert flops(after) == (8192 * 10, 4, 0, 0) and after["totals"]["time"] == before["totals"]["time"]
