@@ -1,11 +1,14 @@
 """Step time, GPU idle, HFU and MFU of a result."""
 
+import math
 import re
 from dataclasses import dataclass
 
 from ncu_batch.efficiency.peaks import peaks_of
 from ncu_batch.efficiency.work import TENSOR_FLOPS, ideal_total, model_seconds, work_by_type
 from ncu_batch.totals.table import Result
+
+_FULL_POWER_HFU, _SETTLING_SECONDS = 0.5, 1.0  # above that load, the card needs that long to settle on its clock
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,18 @@ def utilisation(result: Result) -> Utilisation:
         flops_per_token=ratio(step_flops, details.tokens),
         flops_per_sample=ratio(step_flops, details.samples),
     )
+
+
+def timing_advice(result: Result, used: Utilisation) -> str:
+    """Returns how to get the times that a run lacks, or steadier ones, as a clause. Empty if there is no need."""
+    details, timing = result.details, result.details.timing
+    if details.run and not (timing or details.history):
+        return "for step time, GPU idle, HFU and MFU, run with --steps auto, or --steps A:B --timed-steps N"
+    is_brief = timing and timing.source == "timed steps" and timing.seconds < _SETTLING_SECONDS
+    if is_brief and used.step_seconds and (used.hfu or 0) > _FULL_POWER_HFU:
+        steps = math.ceil(4 * _SETTLING_SECONDS / used.step_seconds)  # half of them are timed
+        return f"at this load the card may lower its clock after the timed steps: check with --timed-steps {steps}"
+    return ""
 
 
 def ideal_history(result: Result) -> list[float]:

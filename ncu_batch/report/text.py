@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ncu_batch.efficiency import findings, utilisation
-from ncu_batch.efficiency.usage import hfu_so_far, window_seconds
+from ncu_batch.efficiency.usage import hfu_so_far, timing_advice, window_seconds
 from ncu_batch.efficiency.work import CUDA_CORE_FLOPS, TENSOR_FLOPS, work_by_type
 from ncu_batch.model.details import Collective, SkippedKernel
 from ncu_batch.model.words import counted, number, printable, scaled, shorten
@@ -148,8 +148,8 @@ def _utilisation(result: Result) -> Iterator[str]:
         lines.append(f"peak: {peaks} ({used.peak_source})")
     if details.run and (unknown := [kind for kind in work_by_type(result) if kind not in used.peaks]):
         lines.append(f"no peak is known for {', '.join(unknown)} on this GPU: run with --peak {unknown[0]}=FLOPS")
-    if details.run and not (details.timing or details.history) and (figures or lines):
-        lines.append("for step time, GPU idle, HFU and MFU, run with --steps auto, or --steps A:B --timed-steps N")
+    if (advice := timing_advice(result, used)) and (figures or lines):
+        lines.append(advice)
     if figures or (lines and details.run):
         yield f"utilisation: {', '.join(figures) or 'unknown'}"
         yield from (f"  {line}" for line in lines)

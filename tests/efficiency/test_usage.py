@@ -6,6 +6,7 @@ from made_results import BF16_PEAK, FP32_PEAK, TF32_PEAK, launch, made
 from pytest import approx
 
 from ncu_batch.efficiency import peaks_of, utilisation
+from ncu_batch.efficiency.usage import timing_advice
 from ncu_batch.efficiency.work import FLOP_METRICS, peak_type
 from ncu_batch.metrics.chips import chips
 from ncu_batch.metrics.formulas import named
@@ -35,6 +36,20 @@ def test_a_range_is_its_own_stretch(steps, step_seconds):
     ranges = {"ranges": {"bf16": BF16_PEAK * 4e-3, "tf32": 0}}
     used = utilisation(made(unknown, table=ranges, steps=steps, timing=Timing("range", None, 0.016, 0.012, 2)))
     assert (used.step_seconds, used.hfu, used.mfu) == (step_seconds, approx(0.25), None)
+
+
+@pytest.mark.parametrize(
+    ("source", "steps", "seconds", "advised"),
+    [
+        ("timed steps", 10, 0.05, "800"),  # an HFU of 80%
+        ("timed steps", 400, 2.0, ""),
+        ("timed steps", 10, 0.1, ""),  # 40%
+        ("range", 1, 0.005, ""),
+    ],
+)
+def test_a_brief_stretch_at_full_power_gets_advice(source, steps, seconds, advised):
+    result = made(PRODUCTS, steps=1, timing=Timing(source, steps, seconds, seconds, 2 * steps))
+    assert timing_advice(result, utilisation(result)).rpartition("--timed-steps ")[2] == advised
 
 
 def test_without_timing_there_is_only_the_share_over_kernel_time():

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ncu_batch.comparison.setup import setup_of
 from ncu_batch.efficiency import findings, utilisation
+from ncu_batch.efficiency.usage import timing_advice
 from ncu_batch.efficiency.work import TENSOR_FLOPS
 from ncu_batch.model.words import counted, number, scaled, shorten
 from ncu_batch.report import tensor_cores
@@ -136,8 +137,8 @@ def _utilisation(result: Result) -> Block | None:
             items.append({"label": f"a {noun}", "value": scaled(flops, "flop"), "lines": []})
     peaks = ", ".join(f"{kind} {scaled(peak, 'flop')}/s" for kind, peak in used.peaks.items())
     hints = [f"Peak: {peaks} ({used.peak_source})."] if peaks else []
-    if result.details.run and not (result.details.timing or result.details.history):
-        hints.append("For step time, GPU idle, HFU and MFU, run with --steps auto, or --steps A:B --timed-steps N.")
+    if advice := timing_advice(result, used):
+        hints.append(f"{advice[0].upper()}{advice[1:]}.")
     return section("Utilisation", cards(items), hint=" ".join(hints))
 
 
