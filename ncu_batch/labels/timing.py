@@ -60,7 +60,7 @@ def _stretch(launches: pd.DataFrame, copies: pd.DataFrame, begin: int, last: int
 
 
 def busy_nanoseconds(tables: list[pd.DataFrame], begin: float, end: float) -> float:
-    """Return how long, between `begin` and `end`, any of these launches or copies ran."""
+    """Return how long, between `begin` and `end`, any row ran. Rows have a `start` and a `duration`."""
     starts, ends = np.concatenate([_intervals(table.dropna(subset="duration")) for table in tables], axis=1)
     return _covered(starts.clip(begin, end), ends.clip(begin, end))
 

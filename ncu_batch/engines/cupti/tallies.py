@@ -14,6 +14,7 @@ from ncu_batch.engines.cupti.records import ProcessRecords
 from ncu_batch.engines.cupti.tracing import decoded_ranges
 from ncu_batch.engines.inventory import InjectedFacts, kind_of_window, told_by_program
 from ncu_batch.labels import libraries
+from ncu_batch.labels.timing import busy_nanoseconds
 from ncu_batch.model.details import Collective, Timing
 from ncu_batch.model.launch import Inventory, is_communication, text_column
 from ncu_batch.model.request import Request
@@ -60,8 +61,8 @@ def with_tallies(
     launches = launches.assign(device=groups["device"].astype(np.int64), count=groups["count"], duration=np.nan)
     launches["library"] = libraries(launches)
     times = np.concatenate([inside["issued"], used["opened"], used["closed"]])
-    spans = [(times.min(), times.max())] if window == "program" else _spans(processes, used)
-    seconds, *elapsed = _seconds_inside(spans, times.min(), [times.max(), *used["closed"]])
+    begin, spans = times.min(), _window_spans(processes, used, window == "program")
+    seconds = busy_nanoseconds([spans], begin, times.max()) / 1e9
     is_timed = seconds > 0 and not _gpus_are_uncertain(inside, kernels)
     sent = rows[rows["inside"] & is_collective]
     collectives = sent["count"].groupby(kernels["name"].to_numpy()[sent["kernel"]]).sum()
@@ -76,7 +77,7 @@ def with_tallies(
         timing=Timing("range", None, seconds, None, int(groups["count"].sum())) if is_timed else None,
     )
     kept = np.unique(np.linspace(0, len(used) - 1, min(len(used), _MOMENTS)).round().astype(np.int64))
-    moments = [elapsed[at] for at in kept]
+    moments = [busy_nanoseconds([spans], begin, end) / 1e9 for end in used["closed"].to_numpy()[kept]]
     sums = Sums(totals, moments, {counter: values[kept].tolist() for counter, values in so_far.items()})
     hidden = attempt.hidden or _loss(processes, window == "program")
     inventory = Inventory(launches, replace(facts, cut_short=bool(hidden)))
@@ -124,23 +125,14 @@ def _members(process: ProcessRecords) -> Iterator[tuple[int, int, int]]:
             yield -graph["id"], 0, 1
 
 
-def _spans(processes: Sequence[ProcessRecords], ranges: pd.DataFrame) -> list[tuple[float, float]]:
-    """Returns the times of the regions, and of their ranges: the GPU may work on after a region has closed."""
-    spans = list(zip(ranges["opened"], ranges["closed"], strict=True))
+def _window_spans(processes: Sequence[ProcessRecords], ranges: pd.DataFrame, all_inside: bool) -> pd.DataFrame:
+    """Returns when the window was open. Ranges count too, since the GPU may work on after a region has closed."""
+    spans = [(0.0, np.inf)] if all_inside else []
+    spans += zip(ranges["opened"], ranges["closed"], strict=True)
     for process in processes:
         times = [each["time"] for each in process.events["region"]]  # they open and close in turn
         spans += zip(times[::2], [*times[1::2], np.inf], strict=False)
-    return spans
-
-
-def _seconds_inside(spans: list[tuple[float, float]], begin: float, times: list[float]) -> list[float]:
-    """Returns the seconds from `begin` to each of the times, without those that lie in no span."""
-    starts, ends = np.clip(sorted(spans), begin, max(times)).T
-    ends = np.maximum.accumulate(ends)
-    starts = np.maximum(starts, [begin, *ends[:-1]])  # so that no two overlap
-    so_far = np.cumsum([0, *(ends - starts)]) / 1e9
-    seconds: list[float] = np.interp(times, np.c_[starts, ends].ravel(), so_far.repeat(2)[1:-1]).tolist()
-    return seconds
+    return pd.DataFrame([(start, end - start) for start, end in spans], columns=["start", "duration"])
 
 
 def _gpus_are_uncertain(rows: pd.DataFrame, kernels: pd.DataFrame) -> bool:
