@@ -8,7 +8,8 @@ from ncu_batch.efficiency.peaks import peaks_of
 from ncu_batch.efficiency.work import TENSOR_FLOPS, ideal_total, model_seconds, work_by_type
 from ncu_batch.totals.table import Result
 
-_FULL_POWER_HFU, _SETTLING_SECONDS = 0.5, 1.0  # above that load, the card needs that long to settle on its clock
+_FULL_POWER_HFU = 0.5  # above this, a card may reach its power limit and lower its clock
+_SETTLING_SECONDS = 1.0  # a shorter stretch may end before the clock has settled
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def timing_advice(result: Result, used: Utilisation) -> str:
         return "for step time, GPU idle, HFU and MFU, run with --steps auto, or --steps A:B --timed-steps N"
     is_brief = timing and timing.source == "timed steps" and timing.seconds < _SETTLING_SECONDS
     if is_brief and used.step_seconds and (used.hfu or 0) > _FULL_POWER_HFU:
-        steps = math.ceil(4 * _SETTLING_SECONDS / used.step_seconds)  # half of them are timed
+        steps = math.ceil(4 * _SETTLING_SECONDS / used.step_seconds)  # the timed half is then twice as long as that
         return f"at this load the card may lower its clock after the timed steps: check with --timed-steps {steps}"
     return ""
 
