@@ -61,8 +61,17 @@ def _stretch(launches: pd.DataFrame, copies: pd.DataFrame, begin: int, last: int
 
 def busy_nanoseconds(tables: list[pd.DataFrame], begin: float, end: float) -> float:
     """Return how long, between `begin` and `end`, any row ran. Rows have a `start` and a `duration`."""
-    starts, ends = np.concatenate([_intervals(table.dropna(subset="duration")) for table in tables], axis=1)
-    return _covered(starts.clip(begin, end), ends.clip(begin, end))
+    return float(busy_until(tables, begin, np.array([end], np.float64))[0])
+
+
+def busy_until(tables: list[pd.DataFrame], begin: float, moments: Floats) -> Floats:
+    """Return `busy_nanoseconds` from `begin` to each of the moments."""
+    intervals = np.concatenate([_intervals(table.dropna(subset="duration")) for table in tables], axis=1)
+    starts, ends = _without_overlap(*intervals.clip(begin, moments.max()))
+    at = np.searchsorted(ends[:-1], moments)  # the first interval that has not ended, or the last
+    after_moment = ends[at] - moments.clip(starts[at], ends[at])
+    busy: Floats = np.cumsum(ends - starts)[at] - after_moment
+    return busy
 
 
 def _intervals(table: pd.DataFrame) -> tuple[Floats, Floats]:
@@ -72,6 +81,12 @@ def _intervals(table: pd.DataFrame) -> tuple[Floats, Floats]:
 
 def _covered(starts: Floats, ends: Floats) -> float:
     """Return the length of the union of the intervals."""
+    starts, ends = _without_overlap(starts, ends)
+    return float((ends - starts).sum())
+
+
+def _without_overlap(starts: Floats, ends: Floats) -> tuple[Floats, Floats]:
+    """Return the intervals in order, each without the part that earlier ones cover."""
     order = np.argsort(starts)
     starts, reached = starts[order], np.maximum.accumulate(ends[order])
-    return float((reached - np.maximum(starts, np.append(starts[0], reached[:-1]))).sum())
+    return np.maximum(starts, np.append(starts[0], reached[:-1])), reached

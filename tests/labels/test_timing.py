@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from labels.traces import nvtx_table
-from ncu_batch.labels.timing import timed_stretch
+from ncu_batch.labels.timing import busy_until, timed_stretch
 from ncu_batch.model.details import Timing
 
 
@@ -46,3 +46,9 @@ def test_what_is_unknown_gives_no_timing():
     assert stretch([launch], marks=()) is None
     assert stretch([]) is None
     assert stretch([launch], marks=[(1, 100, "1|0|"), (1, 200, "2|0|")]) is None, "its beginning was lost"
+
+
+def test_busy_time_until_moments_before_inside_between_and_after_the_rows():
+    rows = pd.DataFrame([(50, 10), (0, 20), (15, 15), (16, 2)], columns=["start", "duration"])
+    moments = np.array([10, 17, 30, 40, 55, 100, 25], np.float64)
+    assert busy_until([rows], 10, moments).tolist() == [0, 7, 20, 20, 25, 30, 15]

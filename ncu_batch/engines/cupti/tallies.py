@@ -14,7 +14,7 @@ from ncu_batch.engines.cupti.records import ProcessRecords
 from ncu_batch.engines.cupti.tracing import decoded_ranges
 from ncu_batch.engines.inventory import InjectedFacts, kind_of_window, told_by_program
 from ncu_batch.labels import libraries
-from ncu_batch.labels.timing import busy_nanoseconds
+from ncu_batch.labels.timing import busy_until
 from ncu_batch.model.details import Collective, Timing
 from ncu_batch.model.launch import Inventory, is_communication, text_column
 from ncu_batch.model.request import Request
@@ -61,8 +61,8 @@ def with_tallies(
     launches = launches.assign(device=groups["device"].astype(np.int64), count=groups["count"], duration=np.nan)
     launches["library"] = libraries(launches)
     times = np.concatenate([inside["issued"], used["opened"], used["closed"]])
-    begin, spans = times.min(), _window_spans(processes, used, window == "program")
-    seconds = busy_nanoseconds([spans], begin, times.max()) / 1e9
+    spans = _window_spans(processes, used, window == "program")
+    *elapsed, seconds = (busy_until([spans], times.min(), np.append(used["closed"], times.max())) / 1e9).tolist()
     is_timed = seconds > 0 and not _gpus_are_uncertain(inside, kernels)
     sent = rows[rows["inside"] & is_collective]
     collectives = sent["count"].groupby(kernels["name"].to_numpy()[sent["kernel"]]).sum()
@@ -77,7 +77,7 @@ def with_tallies(
         timing=Timing("range", None, seconds, None, int(groups["count"].sum())) if is_timed else None,
     )
     kept = np.unique(np.linspace(0, len(used) - 1, min(len(used), _MOMENTS)).round().astype(np.int64))
-    moments = [busy_nanoseconds([spans], begin, end) / 1e9 for end in used["closed"].to_numpy()[kept]]
+    moments = [elapsed[at] for at in kept]
     sums = Sums(totals, moments, {counter: values[kept].tolist() for counter, values in so_far.items()})
     hidden = attempt.hidden or _loss(processes, window == "program")
     inventory = Inventory(launches, replace(facts, cut_short=bool(hidden)))
