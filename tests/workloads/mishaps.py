@@ -80,7 +80,7 @@ def _child(delay, products):
     work([(products, 1)] * 3)
 
 
-def two_regions():
+def two_regions(pause=0):
     driver = Driver()
     for products in (1, 10, 100, 1000, 10000):
         inside = products in (10, 1000)
@@ -90,6 +90,8 @@ def two_regions():
         driver.call("cuCtxSynchronize")
         if inside:
             driver.call("cuProfilerStop")
+        if products == 100:
+            time.sleep(float(pause))
 
 
 def endless():

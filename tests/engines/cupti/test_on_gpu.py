@@ -50,3 +50,17 @@ def test_a_metric_is_added_to_a_run(gpu):
     before = gpu.run(gpu.driver_workload("steady", 4), "-m", "time")
     after = gpu.json("resume", "run", "-m", "tensor_flops")
     assert flops(after) == (8192 * 10, 4, 0, 0) and after["totals"]["time"] == before["totals"]["time"]
+
+
+def test_a_whole_job_leaves_out_the_time_between_its_regions(gpu):
+    result = gpu.run(gpu.driver_workload("two_regions", 4), "--totals-only")
+    assert flops(result) == (8192 * 1010, 2, 0, 0)
+    assert 0 < result["timing"]["seconds"] < 4
+
+
+def test_a_server_whose_client_fails(gpu):
+    server = ["sh", "-c", 'echo ready; exec "$@"', "sh", *gpu.driver_workload("endless")]
+    result = gpu.run(server, "--ready", "ready", "--drive", "sleep 4; exit 7", status=1)
+    assert "client of --drive ended with status 7" in result["failure"]
+    assert not result["totals"]["tensor_flops"]["complete"]
+    assert not gpu.processes() and not (gpu.folder / "ended").exists()

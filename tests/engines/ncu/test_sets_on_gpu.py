@@ -34,3 +34,13 @@ def test_the_roofline_set_has_ncus_own_values_for_each_launch(gpu):
     assert not differences
     assert (len(theirs), ours["state"]) == (9, "complete")
     assert sum(row[name] == 2 * 2048**3 for row in ours["rows"] for name in filter(is_exact, ours["totals"])) >= 6
+
+
+def test_a_section_a_pattern_and_a_group_in_one_run(gpu):
+    counter = "smsp__inst_executed.sum"
+    selectors = ["--section", "LaunchStats", "-m", f"regex:^{counter}$", "-m", "group:memory__dram_table"]
+    result = gpu.run(gpu.driver_workload("steady", 2), *selectors, "--by", "launch")
+    assert (result["state"], result["launches"]) == ("complete", 2)
+    assert [row["launch__grid_size"] for row in result["rows"]] == [1, 1]
+    assert 0 < result["rows"][0][counter] < result["rows"][1][counter]
+    assert result["totals"]["dram__bytes_read.sum"]["complete"]
