@@ -33,7 +33,7 @@ struct Order {
   bool tally = false;       // a count for each kernel in place of a record for each launch, and no trace
   bool per_launch = false;  // a boundary before each launch that can move a counter
   bool isolate = false;     // and one after it
-  bool ticks = false;       // a boundary about once a second
+  bool ticks = false;       // a boundary about once a second, and less often with `tally`
   uint64_t skip = 0;        // launches of the window that need no values of their own
 };
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "activity.h"
@@ -11,6 +12,7 @@
 namespace {
 
 constexpr uint64_t second = 1'000'000'000;
+constexpr uint32_t most_seconds_between_ticks = 5;
 std::atomic<bool> region_is_expected{false};
 
 // Processes tell each other, and ncu-batch tells them, through files that exist or not:
@@ -145,7 +147,9 @@ void Session::place_boundary(CUcontext handle, Context& own, const Work& work) {
 
 bool Session::tick_is_due(const Profiler& profiler) const {
   const bool inside_step = finished_steps() && finished_steps() == steps_at_last_launch_;
-  return order()->ticks && now() - profiler.opened_at() > (inside_step ? 2 * second : second);
+  // A tick empties the GPU's queue, and a whole job would pay for that for hours. So its ticks grow further apart.
+  const uint64_t seconds = order()->tally ? std::min(ranges_, most_seconds_between_ticks) : 1;
+  return order()->ticks && now() - profiler.opened_at() > (inside_step ? seconds + 1 : seconds) * second;
 }
 
 void Session::wait_in_boundary(const std::function<void()>& action) {

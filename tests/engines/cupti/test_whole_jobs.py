@@ -41,6 +41,14 @@ def test_a_total_beyond_the_precision_of_floats_is_exact(cupti, program):
     assert [moment["by_type"]["bf16"] for moment in result["history"]] == pytest.approx([2**52, 2**53, 3 * 2**52])
 
 
+def test_ticks_grow_further_apart(cupti, program):
+    body = "end = time.monotonic() + 7\nwhile time.monotonic() < end: gemm(1); time.sleep(0.01)"
+    result = cupti.run(program(body), "--totals-only")
+    value, measured, _, missing = flops(result)
+    assert value == measured and not missing
+    assert 2 <= len(result["history"]) <= 5  # after 1, 3 and 6 seconds. One a second would make seven ranges
+
+
 def test_a_region_is_the_window(cupti, program):
     body = "gemm(1)\nfor n in (10, 1000):\n  with region(): gemm(n)\n  gemm(100)"
     assert flops(cupti.run(program(body), "--totals-only")) == (1010, 2, 0, 0)
