@@ -1,7 +1,7 @@
 """What --totals-only costs. Prints a line of JSON.
 
-python benchmarks/whole_job.py time [--model gpt_train] [--steps 5000] [--alone]   on a GPU: a model's time
-python benchmarks/whole_job.py size [--launches 100000000]                         on the stand-in: memory and disk
+python benchmarks/whole_job.py time [--model gpt_train] [--steps 5000]   on a GPU: a model's time
+python benchmarks/whole_job.py size [--launches 100000000]               on the stand-in: memory and disk
 """
 
 import argparse
@@ -51,16 +51,18 @@ def counted(folder: Path, command: list[str]) -> list[str]:
     return [sys.executable, "-m", "ncu_batch", "run", "--totals-only", "-o", str(folder), "--", *command]
 
 
-def timed(command: list[str]) -> dict[str, float]:
-    began = time.monotonic()
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True)
-    return {"seconds": time.monotonic() - began, "steps_seconds": float(re.findall(r"region_s (\S+)", done.stdout)[0])}
-
-
-def cost_in_time(folder: Path, model: str, steps: int, alone: bool) -> dict[str, Any]:
-    command = [sys.executable, str(TESTS / "workloads" / "zoo.py"), model, str(steps)]
-    times = timed(command if alone else counted(folder / "run", command))
-    return {"model": model, "steps": steps, "alone": alone, **times}
+def cost_in_time(folder: Path, model: str, steps: int, turn: int) -> dict[str, Any]:
+    """Runs the model twice, alone and counted. The two take turns, since a shared host's speed drifts by the minute."""
+    program = [sys.executable, str(Path(__file__).with_name("in_turns.py")), model, str(steps), str(turn), str(folder)]
+    with subprocess.Popen([*program, "alone"]) as alone:
+        try:
+            subprocess.run(counted(folder / "run", [*program, "counted"]), stdout=sys.stderr, check=True)
+            alone.wait(60)
+        finally:
+            alone.kill()
+    turns = {name: list(map(float, (folder / name).read_text().split())) for name in ("alone", "counted")}
+    sums = {f"{name}_seconds": round(sum(seconds), 3) for name, seconds in turns.items()}
+    return {"model": model, "steps": steps, "turn": turn, **sums, "turns": turns}
 
 
 def cost_in_size(folder: Path, launches: int) -> dict[str, Any]:
@@ -91,7 +93,7 @@ def main() -> None:
     parser.add_argument("what", choices=("time", "size"))
     parser.add_argument("--model", default="gpt_train", help="one of tests/workloads/zoo.py")
     parser.add_argument("--steps", type=int, default=5000)
-    parser.add_argument("--alone", action="store_true", help="time the program without ncu-batch")
+    parser.add_argument("--turn", type=int, default=20, help="steps in a turn; keep it under a second")
     parser.add_argument("--launches", type=int, default=10**8)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -99,10 +101,7 @@ def main() -> None:
         if args.what == "size":
             figures = cost_in_size(folder, args.launches)
         else:
-            figures = cost_in_time(folder, args.model, args.steps, args.alone)
-        if args.alone:
-            print(json.dumps(figures))
-            return
+            figures = cost_in_time(folder, args.model, args.steps, args.turn)
         result = load(folder / "run")
         total = result.totals["tensor_flops"]
         answer = {"launches": result.launches, "tensor_flops": total.value, "complete": total.complete}
