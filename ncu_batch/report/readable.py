@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ncu_batch.efficiency.rates import RATES
-from ncu_batch.model.formula import DURATION, featured
+from ncu_batch.model.formula import DURATION, Formula, featured
 from ncu_batch.model.words import number, scaled
 from ncu_batch.report.table import Figure
 from ncu_batch.report.views import lower_bounds, with_children
@@ -97,9 +97,9 @@ def _figures(table: pd.DataFrame, result: Result, tree: bool) -> Iterator[tuple[
     yield from ((f.name, amount(f.name, f.unit, f.additive)) for f in metrics[:_METRICS_BEFORE_RATES])
     yield from rates(RATES[1:])
     yield from ((f.name, amount(f.name, f.unit, f.additive)) for f in metrics[_METRICS_BEFORE_RATES:])
-    for name in (missing_column(formula.name) for formula in metrics):
-        if name in table and table[name].any():
-            yield name, table[name]
+    for formula in metrics:
+        if (name := missing_column(formula.name)) in table and table[name].any():
+            yield _missing_title(result, formula), table[name]
     if tree and DURATION in table:
         yield "own time", amount(DURATION, "ns", own=True)
     if tree:
@@ -108,6 +108,13 @@ def _figures(table: pd.DataFrame, result: Result, tree: bool) -> Iterator[tuple[
     for name, unit in ((ANALYTIC, "flop"), (PEAK, "byte")):
         if name in table:
             yield name, _cells(table[with_children(table, name)], partial(scaled, unit=unit), "-")
+
+
+def _missing_title(result: Result, formula: Formula) -> str:
+    """Titles the number of launches that a row's value lacks. The total has those that a range counted."""
+    if not any(counter in result.table.ranges for counter in formula.counters):
+        return missing_column(formula.name)
+    return f"{formula.name} in a range{' or missing' if result.totals[formula.name].missing else ''}"
 
 
 def _cells(values: "pd.Series[Any]", form: Format, unknown: str) -> list[Figure]:

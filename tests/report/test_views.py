@@ -140,3 +140,22 @@ def test_a_set_has_all_its_columns_in_a_view_and_few_for_people(by):
     result = replace(result, formulas=formulas, table=replace(result.table, values=values))
     table = view(result, by)
     assert set(names) <= set(table) and human_readable(table, result).shape[1] < 40
+
+
+@pytest.mark.parametrize(
+    ("ledger", "title", "missing"),
+    [
+        ({}, "tensor_flops missing", 2),
+        ({"ranges": {"counter": 30}}, "tensor_flops in a range", 0),
+        (
+            {"ranges": {"counter": 30}, "ranged": {"counter": np.array([True, False])}},
+            "tensor_flops in a range or missing",
+            1,
+        ),
+    ],
+)
+def test_a_table_says_missing_only_where_the_total_does(ledger, title, missing):
+    run = result([(name, "", "", "", "", np.nan, np.nan) for name in "ab"], labelled=False, **ledger)
+    rows = view(run, "kernel")
+    assert run.totals["tensor_flops"].missing == missing
+    assert human_readable(rows, run)[title].sum() == rows["tensor_flops missing"].sum() == 2
