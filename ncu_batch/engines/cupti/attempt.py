@@ -16,7 +16,7 @@ class CuptiPlan(Plan):
     engine: str = "cupti"
     annotate: bool = False
     per_launch: bool = False  # a boundary before each launch that can move a counter
-    ticks: bool = True  # a boundary about once a second, so that a kill loses little
+    ticks: bool = True  # a boundary about once a second (less often with `tally`), so that a kill loses little
     wait_for_region: bool = False  # count nothing before the profiler region opens
     own_region: bool = True  # the program's own profiler region, if it has one, is the window
     one_region: bool = False  # nothing after its first region is wanted
