@@ -25,6 +25,11 @@ def is_exact(counter: str) -> bool:
     return is_additive(counter) and not sampled and re.search(pattern, counter) is not None
 
 
+def is_patched(counter: str) -> bool:
+    """True if no hardware counts it, but code that the profiler patches into the kernels."""
+    return "sass" in counter
+
+
 def unit_of(counter: str) -> str:
     """Return a metric's base unit, from its name: a report file stores none."""
     base, _, suffix = counter.partition(".")

@@ -86,11 +86,6 @@ class CuptiAssessment(Assessment[CuptiAttempt]):
                 f"The program differs between starts: {self.drift}. These totals are of one execution, and another "
                 f"may differ.{advice}"
             )
-        if any(each.plan.patches_code for each in self.attempts):
-            found.append(
-                "The cupti engine's counts of instructions, such as cuda_core_flops, are not confirmed on a GPU. "
-                "Use --engine ncu if you rely on them."
-            )
         return found
 
     @property

@@ -4,10 +4,12 @@ from dataclasses import KW_ONLY, dataclass
 
 import pandas as pd
 
-from ncu_batch.metrics.counters import is_exact
+from ncu_batch.metrics.counters import is_exact, is_patched
 from ncu_batch.model.attempt import Attempt, Plan
 
 GRAPH = "(graph)"  # in place of a kernel's name, for the launch of any graph
+# A kernel that CUPTI did not patch reads 0 in every patched counter, with no error. A patched one moves this counter.
+PATCH_CHECK = "smsp__sass_inst_executed.sum"
 PROVEN, RANGED, MISSING = range(3)  # what is known of one counter for a row of a whole job
 
 
@@ -35,8 +37,18 @@ class CuptiPlan(Plan):
 
     @property
     def patches_code(self) -> bool:
-        """True if counting slows the kernels, so that their durations mean nothing."""
-        return any("sass" in counter for counter in self.counters)
+        """True if CUPTI counts with code that it patches into the kernels. That slows them."""
+        return any(map(is_patched, self.counters))
+
+    @property
+    def traces(self) -> bool:
+        """True if CUPTI records what the GPU runs, and when. It does not patch a kernel that it traces."""
+        return not (self.tally or self.patches_code)
+
+    @property
+    def range_counters(self) -> tuple[str, ...]:
+        """What a range reads. The earlier ones win where not all fit a pass."""
+        return tuple(dict.fromkeys([PATCH_CHECK, *self.counters])) if self.patches_code else self.counters
 
 
 @dataclass(frozen=True)

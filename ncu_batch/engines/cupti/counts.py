@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ncu_batch.engines.cupti.attempt import CuptiAttempt
-from ncu_batch.metrics.counters import is_exact, tensor_path
+from ncu_batch.engines.cupti.attempt import PATCH_CHECK, CuptiAttempt
+from ncu_batch.metrics.counters import is_exact, is_patched, tensor_path
 from ncu_batch.metrics.opcodes import can_move
 from ncu_batch.model.attempt import Proof
 from ncu_batch.model.launch import Floats, Indices, Mask, categories, codes
@@ -74,13 +74,20 @@ def _can_move(column: "pd.Series[str]", opcodes: Mapping[str, tuple[str, ...]], 
     return np.array([can_move(each, counter) for each in found], np.bool_)[codes(column)] | ~is_proven(column, opcodes)
 
 
+def range_values(attempt: CuptiAttempt, counter: str) -> Floats:
+    """NaN where a range did not have the counter. One more entry, also NaN, is for the launches outside any range."""
+    assert attempt.ranges is not None
+    return np.append(attempt.ranges.get(counter, np.full(len(attempt.ranges), np.nan)), np.nan)
+
+
 def counts_of(attempt: CuptiAttempt, counter: str) -> Counts:
     """A launch whose code cannot move (add to) the counter is proven zero. `CuptiAttempt` describes the tables."""
     assert attempt.places is not None and attempt.ranges is not None and attempt.others is not None
     places, others, opcodes = attempt.places, attempt.others, opcodes_by_code(attempt.proofs)
     size, place = len(attempt.ranges), places["range"].to_numpy(np.int64)
-    # One more entry, for the launches outside any range.
-    sums = np.append(attempt.ranges[counter] if counter in attempt.ranges else np.full(size, np.nan), np.nan)
+    sums = range_values(attempt, counter)
+    if is_patched(counter):
+        sums[~(range_values(attempt, PATCH_CHECK) > 0)] = np.nan
     sums[others["range"].to_numpy(np.int64)[_can_move(others["code"], opcodes, counter)]] = np.nan
     moves = _can_move(places["code"], opcodes, counter)
 

@@ -48,15 +48,15 @@ def order_text(plan: CuptiPlan, setup: CuptiSetup, proofs: Sequence[Proof], reco
     lines += (f"collective {part}" for part in _COLLECTIVES)
     lines += (f"joined {kernel}" for kernel in plan.joined)
     lines += (f"{key} {getattr(plan, key):d}" for key in _NUMBERS)
-    lines += [f"isolate {plan.isolates:d}", *_counter_lines(plan, proofs)]
+    lines += [f"isolate {plan.isolates:d}", f"trace {plan.traces:d}", *_counter_lines(plan, proofs)]
     return "".join(f"{line}\n" for line in lines)
 
 
 def _counter_lines(plan: CuptiPlan, proofs: Sequence[Proof]) -> Iterator[str]:
     def moved_by(opcodes: Iterable[str]) -> int:
-        return sum(1 << place for place, counter in enumerate(plan.counters) if can_move(opcodes, counter))
+        return sum(1 << place for place, counter in enumerate(plan.range_counters) if can_move(opcodes, counter))
 
-    yield from (f"counter {counter}" for counter in plan.counters)
+    yield from (f"counter {counter}" for counter in plan.range_counters)
     yield f"always {moved_by(())}"
     if plan.joined and not plan.isolates:
         joined = (proof for proof in proofs if proof.kernel in plan.joined or GRAPH in plan.joined)

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ncu_batch.engines.cupti.attempt import CuptiAttempt, CuptiPlan
-from ncu_batch.engines.cupti.counts import is_proven, opcodes_by_code
+from ncu_batch.engines.cupti.attempt import PATCH_CHECK, CuptiAttempt, CuptiPlan
+from ncu_batch.engines.cupti.counts import is_proven, opcodes_by_code, range_values
 from ncu_batch.engines.cupti.merge import Merged
-from ncu_batch.metrics.counters import is_exact, tensor_path
+from ncu_batch.metrics.counters import is_exact, is_patched, tensor_path
 from ncu_batch.model.attempt import Stop
 from ncu_batch.model.formula import profiled_counters
 from ncu_batch.model.launch import union
@@ -34,7 +34,7 @@ def next_step(
     last = attempts[-1] if attempts[forgiven:] else None
     if last and last.outcome.whole and last.hidden:
         return Stop("done", hand_over=last.hidden)
-    if not listed and all("sass" in counter for counter in counters):  # also if there is no counter
+    if not listed and all(map(is_patched, counters)):  # also if there is no counter
         return _plan(job, attempts, merged, "inventory", ())
     if not counters:
         return Stop("done", hand_over="" if listing_only else _untimed(job, merged))
@@ -90,7 +90,7 @@ def _one_start(wanted: Sequence[str], counters: Sequence[str]) -> tuple[str, ...
     """
 
     def group(counter: str) -> int:
-        return 0 if tensor_path(counter) or counter.startswith(("dram__", "lts__")) else 2 if "sass" in counter else 1
+        return 0 if tensor_path(counter) or counter.startswith(("dram__", "lts__")) else 2 if is_patched(counter) else 1
 
     first = min(map(group, wanted))
     return tuple(counter for counter in dict.fromkeys([*wanted, *counters]) if group(counter) == first)
@@ -103,8 +103,10 @@ def _can_be_mended(merged: Merged, counter: str) -> bool:
     if counter not in attempt.plan.counters:
         return True
     known = is_proven(attempt.places["code"], opcodes_by_code(attempt.proofs)) | (not tensor_path(counter))
-    lacked = np.append(attempt.ranges[counter].isna(), True)[attempt.places["range"].to_numpy()]
-    return bool((merged.missing[counter] & known & lacked).any())
+    lacked = np.isnan(range_values(attempt, counter))
+    if is_patched(counter):
+        lacked |= np.isnan(range_values(attempt, PATCH_CHECK))
+    return bool((merged.missing[counter] & known & lacked[attempt.places["range"].to_numpy()]).any())
 
 
 def cupti_failure(attempt: CuptiAttempt) -> str:

@@ -90,11 +90,12 @@ void start_tracing() {
 }
 
 void stop_tracing() {
+  if (!order()->trace) return;
   for (auto kind : kinds) CUPTI_TRY(cuptiActivityDisable, kind);
 }
 
 void flush_trace(bool force) {
-  if (!order()->tally) CUPTI_TRY(cuptiActivityFlushAll, force ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
+  if (order()->trace) CUPTI_TRY(cuptiActivityFlushAll, force ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
 }
 
 uint64_t traced_launches() { return launches; }

@@ -314,7 +314,7 @@ void subscribe() {
                   CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING}) {
     CUPTI(cuptiEnableCallback, 1, subscriber, CUPTI_CB_DOMAIN_RESOURCE, id);
   }
-  if (!order()->tally) start_tracing();
+  if (order()->trace) start_tracing();
   records().flush();
   std::thread(keep_looking).detach();
 }

@@ -30,7 +30,8 @@ struct Order {
   bool own_region = true;   // the program's own profiler region is the window
   bool one_region = false;  // nothing after the first region is wanted
   bool find_steps = false;  // launches need values of their own until PyTorch's steps begin
-  bool tally = false;       // a count for each kernel in place of a record for each launch, and no trace
+  bool tally = false;       // a count for each kernel in place of a record for each launch
+  bool trace = false;       // CUPTI records what the GPU runs, and when
   bool per_launch = false;  // a boundary before each launch that can move a counter
   bool isolate = false;     // and one after it
   bool ticks = false;       // a boundary about once a second, and less often with `tally`

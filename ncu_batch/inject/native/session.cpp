@@ -303,7 +303,7 @@ void Session::step_aside() {
 
 // Without a trace this is a guess, from the kinds of kernel that are known to wait.
 bool Session::gpu_is_idle() const {
-  if (order()->tally) return !has_collectives_ && !delayed_;
+  if (!order()->trace) return !has_collectives_ && !delayed_;
   return traced_launches() >= single_launches_ && last_traced_correlation() >= last_launch_.correlation;
 }
 

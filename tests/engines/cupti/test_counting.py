@@ -152,7 +152,6 @@ def test_counting_instructions_takes_a_start_of_its_own(cupti, program):
     result = cupti.run(program(body), "-m", "cuda_core_flops,tensor_flops,time")
     assert (values(cupti, "cuda_core_flops"), values(cupti), values(cupti, "time")) == ([0, 100], [7, 0], [100, 200])
     assert result["starts"] == 2
-    assert ["not confirmed" in warning for warning in result["warnings"]] == [True]
 
 
 def test_other_metrics_go_to_ncu(auto, program):

@@ -113,7 +113,6 @@ def test_a_failure_in_the_start_that_counts_instructions_goes_to_ncu(auto, progr
     """
     result = auto.run(program(body), "-m", "tensor_flops,cuda_core_flops")
     totals = result["totals"]
-    assert not any("not confirmed" in warning for warning in result["warnings"])
     assert {name: total["value"] for name, total in totals.items()} == {"tensor_flops": 7, "cuda_core_flops": 100}
     assert engines(auto)[-1] == "ncu"
 

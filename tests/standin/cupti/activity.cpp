@@ -46,6 +46,8 @@ std::vector<Record> take_records(bool forced) {
 
 }  // namespace
 
+bool is_tracing() { return tracer().is_enabled; }
+
 void trace(const Launch& launch) {
   if (!tracer().is_enabled) return;
   if (setting("DROP_RECORDS")) {

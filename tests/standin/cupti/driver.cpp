@@ -142,7 +142,10 @@ void run(Launch launch, uint32_t correlation) {
   busy_until = launch.start + launch.duration;
   trace(launch);
   if (Counts* range = current_context()->range) {
-    for (const auto& [counter, amount] : launch.counts) (*range)[counter] += amount;
+    for (const auto& [counter, amount] : launch.counts) {
+      // The real CUPTI does not patch a kernel that it traces.
+      if (counter.find("sass") == std::string::npos || !is_tracing()) (*range)[counter] += amount;
+    }
   }
 }
 
