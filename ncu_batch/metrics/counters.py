@@ -25,6 +25,10 @@ def is_exact(counter: str) -> bool:
     return is_additive(counter) and not sampled and re.search(pattern, counter) is not None
 
 
+def is_traffic(counter: str) -> bool:
+    return counter.startswith(("dram__", "lts__"))
+
+
 def is_patched(counter: str) -> bool:
     """True if no hardware counts it, but code that the profiler patches into the kernels."""
     return "sass" in counter

@@ -96,8 +96,8 @@ class CuptiAssessment(Assessment[CuptiAttempt]):
         attempt, request = self._merged.attempt, self.job.request
         if request.annotate and not attempt.plan.annotate:
             yield "The program failed with our PyTorch labels in it, so its launches have none. Totals are unaffected."
-        if np.isnan(self._merged.inventory.durations).any() and attempt.plan.patches_code:
-            yield "Counting instructions slows the kernels, so these launches have no durations."
+        if np.isnan(self._merged.inventory.durations).any() and not attempt.plan.is_timed:
+            yield "These counters cannot be read beside the trace that times kernels, so launches have no durations."
         if self._checks and not self.failure and isinstance(self.next_step(), Stop):
             yield "Verified: ranges over the whole window give the same counts."
 

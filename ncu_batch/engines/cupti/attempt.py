@@ -1,16 +1,24 @@
 """The plan of a cupti attempt, and what it brings back."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
 import pandas as pd
 
-from ncu_batch.metrics.counters import is_exact, is_patched
+from ncu_batch.metrics.counters import is_exact, is_patched, is_traffic
 from ncu_batch.model.attempt import Attempt, Plan
 
 GRAPH = "(graph)"  # in place of a kernel's name, for the launch of any graph
 # A kernel that CUPTI did not patch reads 0 in every patched counter, with no error. A patched one moves this counter.
 PATCH_CHECK = "smsp__sass_inst_executed.sum"
+MOST_COUNTERS = 64  # the library keeps a set of them in one word
 PROVEN, RANGED, MISSING = range(3)  # what is known of one counter for a row of a whole job
+
+
+def is_spoiled_by_trace(counter: str) -> bool:
+    """The concurrent trace adds code to each kernel. Counters of instructions and requests count that code too, and
+    CUPTI does not patch such a kernel. The code does no tensor work, and its traffic is below the noise."""
+    return is_patched(counter) or not (is_exact(counter) or is_traffic(counter))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +32,7 @@ class CuptiPlan(Plan):
     one_region: bool = False  # nothing after its first region is wanted
     find_steps: bool = False  # count launch by launch until PyTorch's steps begin, since they may never
     tally: bool = False  # a count for each kernel in place of a record for each launch
+    trace: Literal["concurrent", "serial", "none"] = "concurrent"  # serial adds no code, and lets no kernels overlap
     skip: int = 0  # launches at the window's start that an earlier attempt has values for
     joined: tuple[str, ...] = ()  # kernels that get no boundary, since one stalled there
     informed: bool = False  # the proofs of earlier attempts choose the counters
@@ -41,14 +50,15 @@ class CuptiPlan(Plan):
         return any(map(is_patched, self.counters))
 
     @property
-    def traces(self) -> bool:
-        """True if CUPTI records what the GPU runs, and when. It does not patch a kernel that it traces."""
-        return not (self.tally or self.patches_code)
+    def is_timed(self) -> bool:
+        """True if the launches' durations are their own."""
+        return self.trace == "concurrent" and not self.patches_code
 
     @property
     def range_counters(self) -> tuple[str, ...]:
         """What a range reads. The earlier ones win where not all fit a pass."""
-        return tuple(dict.fromkeys([PATCH_CHECK, *self.counters])) if self.patches_code else self.counters
+        check = [PATCH_CHECK] if self.patches_code else []
+        return tuple(dict.fromkeys([*check, *self.counters]))[:MOST_COUNTERS]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ncu_batch.engines.cupti.attempt import PATCH_CHECK, CuptiAttempt
+from ncu_batch.engines.cupti.attempt import PATCH_CHECK, CuptiAttempt, is_spoiled_by_trace
 from ncu_batch.metrics.counters import is_exact, is_patched, tensor_path
 from ncu_batch.metrics.opcodes import can_move
 from ncu_batch.model.attempt import Proof
@@ -77,17 +77,23 @@ def _can_move(column: "pd.Series[str]", opcodes: Mapping[str, tuple[str, ...]], 
 def range_values(attempt: CuptiAttempt, counter: str) -> Floats:
     """NaN where a range did not have the counter. One more entry, also NaN, is for the launches outside any range."""
     assert attempt.ranges is not None
-    return np.append(attempt.ranges.get(counter, np.full(len(attempt.ranges), np.nan)), np.nan)
+    # Some stored runs have counted such a counter beside the trace.
+    is_spoiled = attempt.plan.trace == "concurrent" and is_spoiled_by_trace(counter)
+    if is_spoiled or counter not in attempt.ranges:
+        return np.full(len(attempt.ranges) + 1, np.nan)
+    return np.append(attempt.ranges[counter], np.nan)
 
 
 def counts_of(attempt: CuptiAttempt, counter: str) -> Counts:
     """A launch whose code cannot move (add to) the counter is proven zero. `CuptiAttempt` describes the tables."""
-    assert attempt.places is not None and attempt.ranges is not None and attempt.others is not None
+    assert attempt.inventory and attempt.places is not None
+    assert attempt.ranges is not None and attempt.others is not None
     places, others, opcodes = attempt.places, attempt.others, opcodes_by_code(attempt.proofs)
     size, place = len(attempt.ranges), places["range"].to_numpy(np.int64)
     sums = range_values(attempt, counter)
     if is_patched(counter):
         sums[~(range_values(attempt, PATCH_CHECK) > 0)] = np.nan
+        sums[place[attempt.inventory.launches["graph"].to_numpy()]] = np.nan  # CUPTI patches no node of a graph
     sums[others["range"].to_numpy(np.int64)[_can_move(others["code"], opcodes, counter)]] = np.nan
     moves = _can_move(places["code"], opcodes, counter)
 

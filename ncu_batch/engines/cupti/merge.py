@@ -1,7 +1,7 @@
 """Joins a run's attempts, each of which is one execution of the program. It is pure.
 
-The latest execution that reached the end gives the totals. An earlier one with the same launches adds two things: the
-counters that did not fit this one's pass, and single launches' values where they add up to this one's ranges.
+The latest execution that reached the end gives the totals. An earlier one with the same launches adds what this one
+lacks: the counters that did not fit its pass, single launches' values where they add up to its ranges, and durations.
 """
 
 from collections.abc import Sequence
@@ -51,7 +51,18 @@ def alone(attempt: CuptiAttempt, counters: Sequence[str], scope: Scope) -> Merge
 
 def merge(attempts: Sequence[CuptiAttempt], counters: Sequence[str], scope: Scope) -> Merged | None:
     executions = [alone(each, counters, scope) for each in attempts if each.inventory and each.plan.purpose != "verify"]
-    return reduce(_join, executions) if executions else None
+    return _with_durations(reduce(_join, executions), executions) if executions else None
+
+
+def _with_durations(merged: Merged, executions: Sequence[Merged]) -> Merged:
+    """An execution that was not timed takes the list of launches from one that was, if they are the same."""
+    if merged.attempt.is_whole and not merged.attempt.plan.is_timed:
+        for each in reversed(executions):
+            can_lend = each.attempt.is_whole and each.attempt.plan.is_timed
+            same_window = each.inventory.facts.window == merged.inventory.facts.window
+            if can_lend and same_window and not _first_difference(each.inventory, merged.inventory, both_whole=True):
+                return replace(merged, inventory=each.inventory)
+    return merged
 
 
 def _join(earlier: Merged, later: Merged) -> Merged:
@@ -78,8 +89,7 @@ def _join(earlier: Merged, later: Merged) -> Merged:
         return replace(max(later, earlier, key=lambda each: each.merit), drift=drift)
     if not _may_share_tensor_work(earlier, later, counts):
         return max(later, earlier, key=lambda each: each.merit)
-    timed = earlier if both_whole and later.attempt.plan.patches_code else later
-    return replace(later, inventory=timed.inventory, counts=counts, drift=earlier.drift)
+    return replace(later, counts=counts, drift=earlier.drift)
 
 
 def _may_share_tensor_work(earlier: Merged, later: Merged, counts: dict[str, Counts]) -> bool:

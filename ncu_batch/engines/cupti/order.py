@@ -48,7 +48,8 @@ def order_text(plan: CuptiPlan, setup: CuptiSetup, proofs: Sequence[Proof], reco
     lines += (f"collective {part}" for part in _COLLECTIVES)
     lines += (f"joined {kernel}" for kernel in plan.joined)
     lines += (f"{key} {getattr(plan, key):d}" for key in _NUMBERS)
-    lines += [f"isolate {plan.isolates:d}", f"trace {plan.traces:d}", *_counter_lines(plan, proofs)]
+    lines += [f"trace {plan.trace != 'none':d}", f"serial {plan.trace == 'serial':d}"]
+    lines += [f"isolate {plan.isolates:d}", *_counter_lines(plan, proofs)]
     return "".join(f"{line}\n" for line in lines)
 
 

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
-from ncu_batch.engines.cupti.attempt import PATCH_CHECK, CuptiAttempt, CuptiPlan
+from ncu_batch.engines.cupti.attempt import CuptiAttempt, CuptiPlan, is_spoiled_by_trace
 from ncu_batch.engines.cupti.counts import is_proven, opcodes_by_code, range_values
 from ncu_batch.engines.cupti.merge import Merged
-from ncu_batch.metrics.counters import is_exact, is_patched, tensor_path
+from ncu_batch.metrics.counters import is_exact, is_patched, is_traffic, tensor_path
 from ncu_batch.model.attempt import Stop
 from ncu_batch.model.formula import profiled_counters
 from ncu_batch.model.launch import union
@@ -34,7 +35,7 @@ def next_step(
     last = attempts[-1] if attempts[forgiven:] else None
     if last and last.outcome.whole and last.hidden:
         return Stop("done", hand_over=last.hidden)
-    if not listed and all(map(is_patched, counters)):  # also if there is no counter
+    if not listed and all(map(is_spoiled_by_trace, counters)):  # also if there is no counter
         return _plan(job, attempts, merged, "inventory", ())
     if not counters:
         return Stop("done", hand_over="" if listing_only else _untimed(job, merged))
@@ -90,7 +91,9 @@ def _one_start(wanted: Sequence[str], counters: Sequence[str]) -> tuple[str, ...
     """
 
     def group(counter: str) -> int:
-        return 0 if tensor_path(counter) or counter.startswith(("dram__", "lts__")) else 2 if is_patched(counter) else 1
+        if is_spoiled_by_trace(counter):
+            return 3 if is_patched(counter) else 2
+        return 0 if tensor_path(counter) or is_traffic(counter) else 1
 
     first = min(map(group, wanted))
     return tuple(counter for counter in dict.fromkeys([*wanted, *counters]) if group(counter) == first)
@@ -99,14 +102,12 @@ def _one_start(wanted: Sequence[str], counters: Sequence[str]) -> tuple[str, ...
 def _can_be_mended(merged: Merged, counter: str) -> bool:
     """True if some launch lacks the counter only because its range had other counters."""
     attempt = merged.attempt
-    assert attempt.places is not None and attempt.ranges is not None
+    assert attempt.places is not None
     if counter not in attempt.plan.counters:
         return True
     known = is_proven(attempt.places["code"], opcodes_by_code(attempt.proofs)) | (not tensor_path(counter))
-    lacked = np.isnan(range_values(attempt, counter))
-    if is_patched(counter):
-        lacked |= np.isnan(range_values(attempt, PATCH_CHECK))
-    return bool((merged.missing[counter] & known & lacked[attempt.places["range"].to_numpy()]).any())
+    lacked = np.isnan(range_values(attempt, counter))[attempt.places["range"].to_numpy()]
+    return bool((merged.missing[counter] & known & lacked).any())
 
 
 def cupti_failure(attempt: CuptiAttempt) -> str:
@@ -132,6 +133,8 @@ def why_missing(merged: Merged, attempts: Sequence[CuptiAttempt]) -> str:
         return "the code of some kernels could not be read, so nothing says which counters they need"
     if merged.drift:
         return "the counters need several starts, and the program differs between them"
+    if any(is_patched(counter) and launches.any() for counter, launches in merged.missing.items()):
+        return "CUPTI did not patch some kernels to count their instructions, as happens in a graph"
     return "some launches could not be counted apart from others, as in a graph or while a graph is captured"
 
 
@@ -173,6 +176,7 @@ def _plan(
         own_region=not (request.scope.steps or request.ready),
         one_region=request.stop_after_region,
         find_steps=find_steps,
+        trace=_trace(counters, attempts),
         skip=_finished_calls(merged) if merged and skips else 0,
         joined=_joined(attempts),
         informed=any(attempt.is_whole and attempt.plan.counters for attempt in attempts),
@@ -184,6 +188,13 @@ def _plan(
         boundaries = whole.launches * _BOUNDARY_SECONDS if per_launch and not whole.plan.per_launch else 0.0
         return replace(plan, launches=whole.launches, seconds=whole.outcome.seconds + boundaries)
     return plan
+
+
+def _trace(counters: Sequence[str], attempts: Sequence[CuptiAttempt]) -> Literal["concurrent", "serial", "none"]:
+    """Only a trace lists a graph's nodes. The serial one stalls kernels that wait for each other."""
+    if not any(map(is_spoiled_by_trace, counters)):
+        return "concurrent"
+    return "serial" if any(each.inventory and each.inventory.launches["graph"].any() for each in attempts) else "none"
 
 
 def _finished_calls(merged: Merged) -> int:

@@ -51,7 +51,7 @@ def read_records(folder: AttemptFolder, request: Request) -> CuptiAttempt:
     if any(len(process.tallies) for process in processes):
         attempt = with_tallies(attempt, processes, tree, told, request)
     elif any(len(process.launches) for process in processes):
-        execution = read_execution(processes, plan.range_counters, timed=plan.traces)
+        execution = read_execution(processes, plan.range_counters, timed=plan.is_timed)
         # In a program that was cut off, the layers of its first step could pass for steps.
         has_ended = ending.cause == "window" or (ending.end == "finished" and ending.exit_code == 0)
         loop = find_loop(processes, request) if plan.find_steps and has_ended and not told["loop"] else None

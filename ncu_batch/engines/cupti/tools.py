@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from ncu_batch.engines.base import Setup
+from ncu_batch.engines.cupti.attempt import MOST_COUNTERS
 from ncu_batch.inject import native
 from ncu_batch.metrics import formulas
 from ncu_batch.metrics.chips import Chip
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from ncu_batch.execution.session import Machine
 
 _FIRST_DRIVER_FOR_CUDA_13 = 580
-_MOST_COUNTERS = 64  # the library keeps a set of them in one word
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +58,8 @@ def prepare(request: Request, machine: "Machine", variables: Mapping[str, str]) 
     paths, offer = _usable_cupti(_cupti_paths(request, variables, machine.gpus[0].driver), chip, sorted(counters))
     resolved = (formulas.resolve(name, chip, offer.metrics) for name in dict.fromkeys(request.metrics))
     split = tuple(_in_single_passes(formula, chip, offer) for formula in resolved)
-    if len(profiled_counters(split)) > _MOST_COUNTERS:
-        raise Error(f"it reads at most {_MOST_COUNTERS} counters in a run. Ask for fewer metrics, or use --engine ncu.")
+    if len(profiled_counters(split)) > MOST_COUNTERS:
+        raise Error(f"it reads at most {MOST_COUNTERS} counters in a run. Ask for fewer metrics, or use --engine ncu.")
     proves = any(map(tensor_path, profiled_counters(split)))
     return CuptiSetup(
         formulas=split,

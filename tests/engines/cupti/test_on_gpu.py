@@ -1,8 +1,10 @@
 """Checks of the cupti engine that only real hardware can give."""
 
+import shutil
 import sys
 
 import pytest
+from engines.cupti.stored import values
 from harness import WORKLOADS, flops, wait_until
 from scenarios.plain import gpt_step
 
@@ -64,3 +66,24 @@ def test_a_server_whose_client_fails(gpu):
     assert "client of --drive ended with status 7" in result["failure"]
     assert not result["totals"]["tensor_flops"]["complete"]
     assert not gpu.processes() and not (gpu.folder / "ended").exists()
+
+
+def arithmetic_flops(*rounds):
+    return [2 * 64 * 256 * each * number for number in rounds for each in (100, 10, 2)]
+
+
+def test_instructions_are_those_that_ncu_counts(gpu):
+    counters = ["smsp__inst_executed.sum", "smsp__inst_executed_op_global_st.sum", "smsp__sass_inst_executed.sum"]
+    metrics, found = ["cuda_core_flops", *counters], {}
+    for engine in ("cupti", "ncu"):
+        shutil.rmtree(gpu.folder / "run", ignore_errors=True)
+        gpu.run(gpu.workload("arithmetic", 3), "--engine", engine, "-m", ",".join(metrics))
+        found[engine] = [values(gpu, metric) for metric in metrics]
+    assert found["cupti"] == found["ncu"] and found["cupti"][0] == arithmetic_flops(1, 2, 3)
+
+
+def test_instructions_in_a_graph_are_missing_until_ncu_counts_them(gpu):
+    gpu.run(gpu.workload("arithmetic", 3, "graph"), "--engine", "cupti", "-m", "cuda_core_flops", status=3)
+    assert values(gpu, "cuda_core_flops") == [*arithmetic_flops(1), *[None] * 6]
+    gpu.json("resume", "run", "--engine", "auto")
+    assert values(gpu, "cuda_core_flops") == arithmetic_flops(1, 2, 3)

@@ -142,10 +142,12 @@ void run(Launch launch, uint32_t correlation) {
   busy_until = launch.start + launch.duration;
   trace(launch);
   if (Counts* range = current_context()->range) {
+    // As on an H200: a traced kernel has more instructions, and neither it nor a graph's node is patched.
+    const bool is_patched = !trace_adds_code() && !launch.node;
     for (const auto& [counter, amount] : launch.counts) {
-      // The real CUPTI does not patch a kernel that it traces.
-      if (counter.find("sass") == std::string::npos || !is_tracing()) (*range)[counter] += amount;
+      if (is_patched || counter.find("sass") == std::string::npos) (*range)[counter] += amount;
     }
+    if (trace_adds_code()) (*range)["smsp__inst_executed.sum"] += 4136;
   }
 }
 
