@@ -86,12 +86,12 @@ def range_values(attempt: CuptiAttempt, counter: str) -> Floats:
 
 def counts_of(attempt: CuptiAttempt, counter: str) -> Counts:
     """A launch whose code cannot move (add to) the counter is proven zero. `CuptiAttempt` describes the tables."""
-    assert attempt.inventory and attempt.places is not None
-    assert attempt.ranges is not None and attempt.others is not None
+    assert attempt.places is not None and attempt.ranges is not None and attempt.others is not None
     places, others, opcodes = attempt.places, attempt.others, opcodes_by_code(attempt.proofs)
     size, place = len(attempt.ranges), places["range"].to_numpy(np.int64)
     sums = range_values(attempt, counter)
     if is_patched(counter):
+        assert attempt.inventory
         sums[~(range_values(attempt, PATCH_CHECK) > 0)] = np.nan
         sums[place[attempt.inventory.launches["graph"].to_numpy()]] = np.nan  # CUPTI patches no node of a graph
     sums[others["range"].to_numpy(np.int64)[_can_move(others["code"], opcodes, counter)]] = np.nan

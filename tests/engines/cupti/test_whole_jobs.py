@@ -85,11 +85,13 @@ def test_a_job_that_fails_keeps_its_count_and_is_not_started_again(auto, program
 def test_status_follows_a_job_and_a_kill_keeps_what_was_counted(auto, program):
     command = program("gemm(10**12)\nif first_time():\n  while True: gemm(10**12); time.sleep(0.01)")
     with auto.start("run", "-o", "run", "--totals-only", "--", *command) as process:
-        wait_until((auto.folder / "seen").exists)
-        wait_until(lambda: auto.json("status", "run")["hfu"])
-        seen = auto.json("status", "run")
-        assert seen["state"] == "running" and "HFU so far" in auto.cli("status", "run").stdout
-        process.kill()
+        try:
+            wait_until((auto.folder / "seen").exists)
+            wait_until(lambda: auto.json("status", "run")["hfu"])
+            seen = auto.json("status", "run")
+            assert seen["state"] == "running" and "HFU so far" in auto.cli("status", "run").stdout
+        finally:
+            process.kill()
     wait_until(lambda: not auto.processes())
     value, measured, _, missing = flops(auto.json("report", "run", status=3))
     assert value == measured * 10**12 >= seen["totals"]["tensor_flops"]["value"] > 0 and missing
