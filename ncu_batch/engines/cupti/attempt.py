@@ -1,7 +1,6 @@
 """The plan of a cupti attempt, and what it brings back."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
 
 import pandas as pd
 
@@ -16,8 +15,8 @@ PROVEN, RANGED, MISSING = range(3)  # what is known of one counter for a row of 
 
 
 def is_spoiled_by_trace(counter: str) -> bool:
-    """The concurrent trace adds code to each kernel. Counters of instructions and requests count that code too, and
-    CUPTI does not patch such a kernel. The code does no tensor work, and its traffic is below the noise."""
+    """The trace adds code to each kernel. Counters of instructions and requests count that code too, and CUPTI does
+    not patch such a kernel. The code does no tensor work, and its traffic is below the noise."""
     return is_patched(counter) or not (is_exact(counter) or is_traffic(counter))
 
 
@@ -32,7 +31,7 @@ class CuptiPlan(Plan):
     one_region: bool = False  # nothing after its first region is wanted
     find_steps: bool = False  # count launch by launch until PyTorch's steps begin, since they may never
     tally: bool = False  # a count for each kernel in place of a record for each launch
-    trace: Literal["concurrent", "serial", "none"] = "concurrent"  # serial adds no code, and lets no kernels overlap
+    trace: bool = True  # CUPTI records what the GPU runs, and when. Only that lists the nodes of a graph
     skip: int = 0  # launches at the window's start that an earlier attempt has values for
     joined: tuple[str, ...] = ()  # kernels that get no boundary, since one stalled there
     informed: bool = False  # the proofs of earlier attempts choose the counters
@@ -52,7 +51,7 @@ class CuptiPlan(Plan):
     @property
     def is_timed(self) -> bool:
         """True if the launches' durations are their own."""
-        return self.trace == "concurrent" and not self.patches_code
+        return self.trace and not self.patches_code
 
     @property
     def range_counters(self) -> tuple[str, ...]:

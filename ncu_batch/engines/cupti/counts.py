@@ -78,7 +78,7 @@ def range_values(attempt: CuptiAttempt, counter: str) -> Floats:
     """NaN where a range did not have the counter. One more entry, also NaN, is for the launches outside any range."""
     assert attempt.ranges is not None
     # Some stored runs have counted such a counter beside the trace.
-    is_spoiled = attempt.plan.trace == "concurrent" and is_spoiled_by_trace(counter)
+    is_spoiled = attempt.plan.trace and is_spoiled_by_trace(counter)
     if is_spoiled or counter not in attempt.ranges:
         return np.full(len(attempt.ranges) + 1, np.nan)
     return np.append(attempt.ranges[counter], np.nan)
@@ -91,9 +91,7 @@ def counts_of(attempt: CuptiAttempt, counter: str) -> Counts:
     size, place = len(attempt.ranges), places["range"].to_numpy(np.int64)
     sums = range_values(attempt, counter)
     if is_patched(counter):
-        assert attempt.inventory
         sums[~(range_values(attempt, PATCH_CHECK) > 0)] = np.nan
-        sums[place[attempt.inventory.launches["graph"].to_numpy()]] = np.nan  # CUPTI patches no node of a graph
     sums[others["range"].to_numpy(np.int64)[_can_move(others["code"], opcodes, counter)]] = np.nan
     moves = _can_move(places["code"], opcodes, counter)
 

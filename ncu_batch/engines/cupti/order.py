@@ -38,7 +38,8 @@ ENCODINGS: tuple[tuple[str, tuple[int, ...], tuple[int, ...], tuple[int, ...]], 
 _DELAYS = ("DelayKernel",)
 # A process that launches one of these gets no boundary inside a step. `is_communication` decides what is reported.
 _COLLECTIVES = ("ncclDevKernel", "ncclKernel", "ncclSym", "cross_device_reduce_", "nvshmemi_", "7deep_ep")
-_NUMBERS = ("wait_for_region", "own_region", "one_region", "find_steps", "tally", "per_launch", "skip", "ticks")
+_WINDOW_KEYS = ("wait_for_region", "own_region", "one_region", "find_steps")
+_COUNTING_KEYS = ("tally", "trace", "per_launch", "skip", "ticks")
 
 
 def order_text(plan: CuptiPlan, setup: CuptiSetup, proofs: Sequence[Proof], records: Path, scratch: Path) -> str:
@@ -47,8 +48,7 @@ def order_text(plan: CuptiPlan, setup: CuptiSetup, proofs: Sequence[Proof], reco
     lines += (f"delay {part}" for part in _DELAYS)
     lines += (f"collective {part}" for part in _COLLECTIVES)
     lines += (f"joined {kernel}" for kernel in plan.joined)
-    lines += (f"{key} {getattr(plan, key):d}" for key in _NUMBERS)
-    lines += [f"trace {plan.trace != 'none':d}", f"serial {plan.trace == 'serial':d}"]
+    lines += (f"{key} {getattr(plan, key):d}" for key in _WINDOW_KEYS + _COUNTING_KEYS)
     lines += [f"isolate {plan.isolates:d}", *_counter_lines(plan, proofs)]
     return "".join(f"{line}\n" for line in lines)
 

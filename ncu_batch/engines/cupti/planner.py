@@ -1,9 +1,8 @@
 """Plans the cupti engine's next attempt. Resuming, retrying and mending a stall are this, called again. It is pure."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
@@ -39,13 +38,16 @@ def next_step(
         return _plan(job, attempts, merged, "inventory", ())
     if not counters:
         return Stop("done", hand_over="" if listing_only else _untimed(job, merged))
+    barred = _barred_by_graphs(counters, attempts)
+    if merged and len(barred) == len(counters):
+        return Stop("done", hand_over=why_missing(merged, attempts))
     if not (merged and merged.attempt.is_whole and merged.attempt.plan.counters):
         return _plan(job, attempts, merged, "measure", _one_start(counters, counters))
     if lacking := [counter for counter in counters if merged.missing[counter].any()]:
         if last and last.errors:
             return Stop("done", hand_over=why_missing(merged, attempts))
         tried = {a.plan.counters[0] for a in attempts[forgiven:] if a.is_whole and a.plan.informed and a.plan.counters}
-        if mendable := [counter for counter in lacking if counter not in tried and _can_be_mended(merged, counter)]:
+        if mendable := [c for c in lacking if c not in tried | barred and _can_be_mended(merged, c)]:
             return _plan(job, attempts, merged, "measure", _one_start(mendable, counters))
         return Stop("done", hand_over=why_missing(merged, attempts))
     exact = [counter for counter in counters if is_exact(counter)]
@@ -82,6 +84,12 @@ def _joined(attempts: Sequence[CuptiAttempt]) -> tuple[str, ...]:
     for outcome in (attempt.outcome for attempt in attempts if attempt.outcome.end == "stalled"):
         stalls[outcome.kernel or ""] += 2 if outcome.cause == "streams" else 1
     return tuple(kernel for kernel, count in stalls.items() if kernel and count >= 2)
+
+
+def _barred_by_graphs(counters: Iterable[str], attempts: Sequence[CuptiAttempt]) -> set[str]:
+    """A start without the trace cannot list a graph's nodes, and a graph of patched kernels can crash the program."""
+    has_graphs = any(each.is_whole and each.inventory and each.inventory.launches["graph"].any() for each in attempts)
+    return set(filter(is_spoiled_by_trace, counters)) if has_graphs else set()
 
 
 def _one_start(wanted: Sequence[str], counters: Sequence[str]) -> tuple[str, ...]:
@@ -123,6 +131,8 @@ def why_missing(merged: Merged, attempts: Sequence[CuptiAttempt]) -> str:
     assert attempt.places is not None
     if attempt.errors:
         return cupti_failure(attempt)
+    if _barred_by_graphs(merged.counts, attempts):
+        return "only ncu can count instructions and requests in a window that has CUDA graphs"
     counted = {counter for each in attempts if each.is_whole for counter in each.plan.counters}
     if counted and not counted.issuperset(merged.counts):
         return "some counters need a start of their own, and none has finished"
@@ -134,7 +144,7 @@ def why_missing(merged: Merged, attempts: Sequence[CuptiAttempt]) -> str:
     if merged.drift:
         return "the counters need several starts, and the program differs between them"
     if any(is_patched(counter) and launches.any() for counter, launches in merged.missing.items()):
-        return "CUPTI did not patch some kernels to count their instructions, as happens in a graph"
+        return "CUPTI did not patch some kernels to count their instructions"
     return "some launches could not be counted apart from others, as in a graph or while a graph is captured"
 
 
@@ -176,7 +186,7 @@ def _plan(
         own_region=not (request.scope.steps or request.ready),
         one_region=request.stop_after_region,
         find_steps=find_steps,
-        trace=_trace(counters, attempts),
+        trace=not any(map(is_spoiled_by_trace, counters)),
         skip=_finished_calls(merged) if merged and skips else 0,
         joined=_joined(attempts),
         informed=any(attempt.is_whole and attempt.plan.counters for attempt in attempts),
@@ -188,13 +198,6 @@ def _plan(
         boundaries = whole.launches * _BOUNDARY_SECONDS if per_launch and not whole.plan.per_launch else 0.0
         return replace(plan, launches=whole.launches, seconds=whole.outcome.seconds + boundaries)
     return plan
-
-
-def _trace(counters: Sequence[str], attempts: Sequence[CuptiAttempt]) -> Literal["concurrent", "serial", "none"]:
-    """Only a trace lists a graph's nodes. The serial one stalls kernels that wait for each other."""
-    if not any(map(is_spoiled_by_trace, counters)):
-        return "concurrent"
-    return "serial" if any(each.inventory and each.inventory.launches["graph"].any() for each in attempts) else "none"
 
 
 def _finished_calls(merged: Merged) -> int:

@@ -33,6 +33,7 @@ _OWN_PROFILER = (
     "The program runs torch's profiler. A process can have one user of CUPTI, so that profile lacks its CUDA "
     "activities. The totals here are not affected."
 )
+_PATCHED_GRAPH = "the program launched a CUDA graph, whose instructions CUPTI adds to those of other launches"
 
 
 def read_records(folder: AttemptFolder, request: Request) -> CuptiAttempt:
@@ -52,6 +53,9 @@ def read_records(folder: AttemptFolder, request: Request) -> CuptiAttempt:
         attempt = with_tallies(attempt, processes, tree, told, request)
     elif any(len(process.launches) for process in processes):
         execution = read_execution(processes, plan.range_counters, timed=plan.is_timed)
+        if plan.patches_code and any(map(_has_patched_graph, processes)):
+            execution = replace(execution, ranges=execution.ranges * np.nan)
+            attempt = replace(attempt, errors=(_PATCHED_GRAPH, *attempt.errors))
         # In a program that was cut off, the layers of its first step could pass for steps.
         has_ended = ending.cause == "window" or (ending.end == "finished" and ending.exit_code == 0)
         loop = find_loop(processes, request) if plan.find_steps and has_ended and not told["loop"] else None
@@ -66,6 +70,11 @@ def read_records(folder: AttemptFolder, request: Request) -> CuptiAttempt:
         facts = replace(inventory.facts, warnings=warnings, cupti=", ".join(releases))
         attempt = replace(attempt, inventory=replace(inventory, facts=facts))
     return replace(attempt, outcome=_judge(attempt, ending, request, told, processes))
+
+
+def _has_patched_graph(process: ProcessRecords) -> bool:
+    """True if a graph was launched once counting had begun, even outside the window."""
+    return bool(process.launches["graph"][np.logical_or.accumulate(process.launches["range"] > 0)].any())
 
 
 def _background_jobs(ending: Ending, tree: dict[int, ProcessRecord], cuda_pids: set[int]) -> list[str]:

@@ -28,7 +28,9 @@ class Watchdog:
         self._is_over = LoopEnd(start, earlier) if plan.find_steps else RegionEnd() if plan.one_region else None
         silences = sum(attempt.outcome.cause == "silence" for attempt in earlier)
         is_unlimited = self._request.attempt_timeout or plan.tally
-        self._allowed_silence = float("inf") if is_unlimited else _SILENCE * 4**silences
+        # A patched launch holds the host until its kernel ends, so kernels that wait for each other hang unseen.
+        quiet = min(plan.patience + 3 * plan.seconds, _SILENCE) if plan.patches_code and plan.seconds else _SILENCE
+        self._allowed_silence = float("inf") if is_unlimited else quiet * 4**silences
         self._silence, self._launches, self._advised = 0.0, 0, False
         self._waits: dict[tuple[str, int], float] = {}  # in each boundary that is open
         self.cause = ""

@@ -57,7 +57,7 @@ class WholeJobAssessment(Assessment[CuptiAttempt]):
             "counting the whole job" if counters else "listing kernels",
             counters,
             tally=True,
-            trace="none",
+            trace=False,
             ticks=not any(attempt.outcome.end == "stalled" for attempt in self.attempts),
             wait_for_region=bool(request.ready),
             own_region=not request.ready,

@@ -12,16 +12,12 @@ namespace {
 
 constexpr size_t buffer_size = size_t{1} << 19U;
 constexpr int64_t clock_tolerance = 1'000'000'000;
+constexpr std::array kinds = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
+                              CUPTI_ACTIVITY_KIND_MEMSET};
 
 std::atomic<uint64_t> launches{0};
 std::atomic<uint32_t> last_correlation{0};
 int64_t clock_offset = 0;  // from CUPTI's clock to ours
-
-CUpti_ActivityKind kernel_kind() {
-  return order()->serial ? CUPTI_ACTIVITY_KIND_KERNEL : CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
-}
-
-auto kinds() { return std::array{kernel_kind(), CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET}; }
 
 int64_t measure_clock_offset() {
   uint64_t time = 0;
@@ -42,7 +38,7 @@ void take(const CUpti_Activity* record, bool same_clock) {
   auto sizes = [](int32_t x, int32_t y, int32_t z) {
     return std::array{static_cast<uint32_t>(x), static_cast<uint32_t>(y), static_cast<uint32_t>(z)};
   };
-  if (record->kind == kernel_kind()) {
+  if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
     const auto& kernel = *reinterpret_cast<const CUpti_ActivityKernel9*>(record);
     const char* name = kernel.name ? kernel.name : "";
     if (std::string_view(name) == "WaitNs") return;  // the profiler's own, one for each range
@@ -90,12 +86,12 @@ void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t* buffer, s
 void start_tracing() {
   clock_offset = measure_clock_offset();
   CUPTI(cuptiActivityRegisterCallbacks, give_buffer, take_buffer);
-  for (auto kind : kinds()) CUPTI(cuptiActivityEnable, kind);
+  for (auto kind : kinds) CUPTI(cuptiActivityEnable, kind);
 }
 
 void stop_tracing() {
   if (!order()->trace) return;
-  for (auto kind : kinds()) CUPTI_TRY(cuptiActivityDisable, kind);
+  for (auto kind : kinds) CUPTI_TRY(cuptiActivityDisable, kind);
 }
 
 void flush_trace(bool force) {

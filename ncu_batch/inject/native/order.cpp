@@ -28,7 +28,6 @@ void read_line(std::istream& file, const std::string& key, Order& result) {
   if (key == "find_steps") file >> result.find_steps;
   if (key == "tally") file >> result.tally;
   if (key == "trace") file >> result.trace;
-  if (key == "serial") file >> result.serial;
   if (key == "per_launch") file >> result.per_launch;
   if (key == "isolate") file >> result.isolate;
   if (key == "ticks") file >> result.ticks;

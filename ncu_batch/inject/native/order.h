@@ -32,7 +32,6 @@ struct Order {
   bool find_steps = false;  // launches need values of their own until PyTorch's steps begin
   bool tally = false;       // a count for each kernel in place of a record for each launch
   bool trace = false;       // CUPTI records what the GPU runs, and when
-  bool serial = false;      // by running one kernel at a time, and not by adding code to each
   bool per_launch = false;  // a boundary before each launch that can move a counter
   bool isolate = false;     // and one after it
   bool ticks = false;       // a boundary about once a second, and less often with `tally`

@@ -1,4 +1,4 @@
-"""Counters that the concurrent trace would spoil: it adds code to each kernel, and keeps CUPTI from patching it."""
+"""Counters that the trace would spoil: it adds code to each kernel, and keeps CUPTI from patching it."""
 
 import json
 
@@ -8,14 +8,7 @@ from standin.cuda import FFMA
 
 ALL = "smsp__inst_executed.sum"
 ADD = f"launch('add', counters={{{FFMA!r}: 50, {ALL!r}: 100}}, duration=200, stream=5)\n"
-IN_A_GRAPH = f"""
-from standin.cupti import device
-def add(api="cuLaunchKernel"):
-    launch("add", counters={{{FFMA!r}: 50, {ALL!r}: 100}}, api=api)
-add()
-if under_cupti():
-    device.call("cuGraphLaunch", device.instantiate(device.capture(lambda: (add(), add()))), None)
-"""
+REPLAY = 'graph(("add",), ("add",))()\n'
 METRICS = pytest.mark.parametrize("metric", ["cuda_core_flops", ALL])
 
 
@@ -28,7 +21,7 @@ def figures(result, metric):
 def test_they_are_counted_without_the_trace_and_take_its_times_and_streams(cupti, program, metric):
     result = cupti.run(program(ADD * 2), "-m", metric)
     assert figures(result, metric) == (200, 2, 0) and result["drift"] is None
-    assert [attempt.plan.trace for attempt in attempts(cupti)] == ["concurrent", "none"]
+    assert [attempt.plan.trace for attempt in attempts(cupti)] == [True, False]
     rows = cupti.json("report", "run", "--by", "launch")["rows"]
     assert [(row["duration"], row["stream"]) for row in rows] == [(200, 5)] * 2
 
@@ -41,15 +34,33 @@ def test_durations_survive_a_start_that_was_killed(cupti, program):
 
 
 @METRICS
-def test_a_graphs_nodes_are_missing_and_the_rest_is_counted(cupti, program, metric):
-    result = cupti.run(program(IN_A_GRAPH), "-m", metric, status=3)
-    assert figures(result, metric) == (100, 1, 2) and result["starts"] == 2
-    assert ["in a graph" in group["reason"] for group in result["skipped"]] == [True]
+@pytest.mark.parametrize("beside", ["time", "tensor_flops"])
+def test_a_window_with_graphs_takes_no_start_for_them(cupti, program, metric, beside):
+    result = cupti.run(program(ADD + REPLAY), "-m", f"{metric},{beside}", status=3)
+    assert figures(result, metric) == (None, 0, 3) and result["totals"][beside]["complete"] and result["starts"] == 1
+    assert any("window that has CUDA graphs" in warning for warning in result["warnings"])
 
 
-def test_a_range_that_also_holds_a_graph_gives_nothing(cupti, program):
-    result = cupti.run(program(IN_A_GRAPH), "-m", "cuda_core_flops", "--strategy", "range", status=3)
-    assert figures(result, "cuda_core_flops")[1:] == (0, 3)
+def test_a_window_with_graphs_goes_to_ncu(auto, program):
+    assert figures(auto.run(program(ADD + REPLAY), "-m", "cuda_core_flops"), "cuda_core_flops") == (100, 3, 0)
+    assert engines(auto) == ["cupti", "ncu"]
+
+
+def test_a_graph_before_the_window_does_no_harm(cupti, program):
+    result = cupti.run(program(f"{REPLAY}with region(): {ADD}"), "-m", "cuda_core_flops")
+    assert figures(result, "cuda_core_flops") == (100, 1, 0)
+
+
+def test_a_graph_between_two_regions_voids_patched_counts(cupti, program):
+    result = cupti.run(program(f"with region(): {ADD}{REPLAY}with region(): {ADD}"), "-m", "cuda_core_flops", status=3)
+    assert figures(result, "cuda_core_flops") == (None, 0, 2) and result["starts"] == 2
+    assert any("launched a CUDA graph" in warning for warning in result["warnings"])
+
+
+def test_a_patched_launch_that_hangs_is_noticed_by_the_time_of_the_listing(cupti, program):
+    body = ADD + "if not first_time() and not os.path.exists('hung'): open('hung', 'w').close(); time.sleep(600)"
+    result = cupti.run(program(body), "-m", "cuda_core_flops", "--kernel-timeout", "3s")
+    assert figures(result, "cuda_core_flops") == (100, 1, 0) and attempts(cupti)[1].outcome.cause == "silence"
 
 
 def test_a_kernel_that_was_not_patched_is_not_zero(auto, program):

@@ -82,8 +82,8 @@ def test_instructions_are_those_that_ncu_counts(gpu):
     assert found["cupti"] == found["ncu"] and found["cupti"][0] == arithmetic_flops(1, 2, 3)
 
 
-def test_instructions_in_a_graph_are_missing_until_ncu_counts_them(gpu):
+def test_instructions_beside_graphs_are_missing_until_ncu_counts_them(gpu):
     gpu.run(gpu.workload("arithmetic", 3, "graph"), "--engine", "cupti", "-m", "cuda_core_flops", status=3)
-    assert values(gpu, "cuda_core_flops") == [*arithmetic_flops(1), *[None] * 6]
+    assert values(gpu, "cuda_core_flops") == [None] * 9
     gpu.json("resume", "run", "--engine", "auto")
     assert values(gpu, "cuda_core_flops") == arithmetic_flops(1, 2, 3)

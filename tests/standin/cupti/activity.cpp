@@ -17,7 +17,7 @@ union Record {
 struct Tracer {
   CUpti_BuffersCallbackRequestFunc request = nullptr;
   CUpti_BuffersCallbackCompleteFunc complete = nullptr;
-  bool is_enabled = false, is_serial = false;
+  bool is_enabled = false;
   std::deque<Record> records;
   std::optional<uint64_t> held_since;
   size_t dropped = 0;
@@ -34,7 +34,7 @@ std::vector<Record> take_records(bool forced) {
   std::vector<Record> taken;
   for (auto& records = tracer().records; !records.empty(); records.pop_front()) {
     Record& record = records.front();
-    const bool is_kernel = record.kernel.kind != CUPTI_ACTIVITY_KIND_MEMCPY;
+    const bool is_kernel = record.kernel.kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
     if (is_kernel && record.kernel.end > tracer().held_since.value_or(gpu_time())) {
       if (!forced) break;
       record.kernel.start = record.kernel.end = 0;
@@ -46,7 +46,7 @@ std::vector<Record> take_records(bool forced) {
 
 }  // namespace
 
-bool trace_adds_code() { return tracer().is_enabled && !tracer().is_serial; }
+bool is_tracing() { return tracer().is_enabled; }
 
 void trace(const Launch& launch) {
   if (!tracer().is_enabled) return;
@@ -55,7 +55,7 @@ void trace(const Launch& launch) {
     return;
   }
   CUpti_ActivityKernel9& kernel = tracer().records.emplace_back().kernel;
-  kernel.kind = tracer().is_serial ? CUPTI_ACTIVITY_KIND_KERNEL : CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+  kernel.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
   kernel.name = launch.name;
   kernel.start = launch.start;
   kernel.end = launch.start + launch.duration;
@@ -86,9 +86,8 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind /*kind*/) {
   FAIL_IF_TOLD();
-  tracer().is_serial |= kind == CUPTI_ACTIVITY_KIND_KERNEL;
   tracer().is_enabled = true;
   return CUPTI_SUCCESS;
 }

@@ -142,12 +142,11 @@ void run(Launch launch, uint32_t correlation) {
   busy_until = launch.start + launch.duration;
   trace(launch);
   if (Counts* range = current_context()->range) {
-    // As on an H200: a traced kernel has more instructions, and neither it nor a graph's node is patched.
-    const bool is_patched = !trace_adds_code() && !launch.node;
+    // As on an H200: a traced kernel has more instructions, and is not patched.
     for (const auto& [counter, amount] : launch.counts) {
-      if (is_patched || counter.find("sass") == std::string::npos) (*range)[counter] += amount;
+      if (!is_tracing() || counter.find("sass") == std::string::npos) (*range)[counter] += amount;
     }
-    if (trace_adds_code()) (*range)["smsp__inst_executed.sum"] += 4136;
+    if (is_tracing()) (*range)["smsp__inst_executed.sum"] += 4136;
   }
 }
 

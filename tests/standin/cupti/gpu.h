@@ -34,7 +34,7 @@ uint64_t gpu_time();
 CUresult wait_for_gpu();
 
 // activity.cpp. These need the mutex.
-bool trace_adds_code();
+bool is_tracing();
 void trace(const Launch& launch);
 void trace_copy();
 void hold_trace(bool held);  // while a launch waits, none from it on has finished
