@@ -52,7 +52,7 @@ def read_records(folder: AttemptFolder, request: Request) -> CuptiAttempt:
     if any(len(process.tallies) for process in processes):
         attempt = with_tallies(attempt, processes, tree, told, request)
     elif any(len(process.launches) for process in processes):
-        execution = read_execution(processes, plan.range_counters, timed=plan.is_timed)
+        execution = read_execution(processes, plan)
         if plan.patches_code and any(map(_has_patched_graph, processes)):
             execution = replace(execution, ranges=execution.ranges * np.nan)
             attempt = replace(attempt, errors=(_PATCHED_GRAPH, *attempt.errors))
@@ -62,7 +62,7 @@ def read_records(folder: AttemptFolder, request: Request) -> CuptiAttempt:
         execution = loop.windowed(execution) if loop else execution
         if inventory := build_inventory(execution.trace, tree, told, request):
             inventory = loop.described(inventory, execution) if loop else with_chosen_steps(inventory, told)
-            hidden = attempt.hidden or _loss(processes, execution, inventory)
+            hidden = attempt.hidden or _loss(processes, execution, inventory, plan.trace)
             attempt = _with_launches(replace(attempt, hidden=hidden), execution, inventory, request, told)
     if inventory := attempt.inventory:
         warnings = (*inventory.facts.warnings, *_background_jobs(ending, tree, {each.pid for each in processes}))
@@ -106,7 +106,7 @@ def _blindness(processes: Sequence[ProcessRecords], told: InjectedFacts) -> str:
     return ""
 
 
-def _loss(processes: Sequence[ProcessRecords], execution: Execution, inventory: Inventory) -> str:
+def _loss(processes: Sequence[ProcessRecords], execution: Execution, inventory: Inventory, has_trace: bool) -> str:
     """Returns why launches of the window may be absent from the records, as a clause."""
     facts = inventory.facts
     limit = execution.origin + int(inventory.launches["issued"].iloc[-1]) if facts.limited else np.inf
@@ -120,6 +120,8 @@ def _loss(processes: Sequence[ProcessRecords], execution: Execution, inventory: 
     if any(process.saved_until < last for process in processes for _, last in windows(process)):
         return "a process ended so abruptly that its last launches were not saved"
     if any(first <= time <= last for process, time in execution.gaps for first, last in windows(process)):
+        if not has_trace:
+            return "the program launched a CUDA graph in a start that could not list its nodes"
         return "CUPTI's trace does not match the program's launches, as happens beside another profiler"
     return ""
 

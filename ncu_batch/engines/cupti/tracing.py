@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ncu_batch.engines.cupti.attempt import CuptiPlan
 from ncu_batch.engines.cupti.records import ProcessRecords
 from ncu_batch.formats.nvtx import ID_BITS, thin_nvtx
 from ncu_batch.formats.trace import Trace
@@ -23,12 +24,11 @@ class Execution:
     gaps: list[tuple[ProcessRecords, int]]  # where the trace does not match the calls: the process and the time
 
 
-def read_execution(processes: Sequence[ProcessRecords], counters: Sequence[str], timed: bool) -> Execution:
-    """Without `timed`, no launch has a duration."""
+def read_execution(processes: Sequence[ProcessRecords], plan: CuptiPlan) -> Execution:
     tables, gaps = [], []
     values: list[dict[str, float | None]] = []
     for process in processes:
-        table, times = _launches(process)
+        table, times = _launches(process, plan.trace)
         places = decoded_ranges(process, np.bincount(process.launches["range"], minlength=1), values)
         tables.append(table.assign(range=places[table["range"].to_numpy()]))
         gaps += [(process, time) for time in times]
@@ -38,7 +38,7 @@ def read_execution(processes: Sequence[ProcessRecords], counters: Sequence[str],
     launches = launches.astype(dict.fromkeys(_TEXTS, "category")).assign(
         issued=launches["issued"] - origin,
         start=launches["start"] - origin,
-        duration=_whole_numbers(launches["duration"] if timed else launches["duration"] * np.nan),
+        duration=_whole_numbers(launches["duration"] if plan.is_timed else launches["duration"] * np.nan),
         row=np.arange(len(launches)),
         context=0,
         footprint=0,
@@ -59,7 +59,7 @@ def read_execution(processes: Sequence[ProcessRecords], counters: Sequence[str],
         card={key: card[key] for card in cards[:1] for key in ("multiprocessors", "clock_mhz")},
         copies=pd.DataFrame({"start": copies["start"] - origin, "duration": copies["end"] - copies["start"]}),
     )
-    return Execution(trace, origin, pd.DataFrame(values, columns=list(counters), dtype=np.float64), gaps)
+    return Execution(trace, origin, pd.DataFrame(values, columns=list(plan.range_counters), dtype=np.float64), gaps)
 
 
 def _whole_numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -82,7 +82,7 @@ def decoded_ranges(process: ProcessRecords, listed: Indices, values: list[dict[s
     return places
 
 
-def _launches(process: ProcessRecords) -> tuple[pd.DataFrame, list[int]]:
+def _launches(process: ProcessRecords, has_trace: bool) -> tuple[pd.DataFrame, list[int]]:
     """Returns a row for each launched kernel and each traced node of a graph, and the times of the gaps."""
     calls, trace, events = process.launches, process.trace, process.events
     call_of = _call_of(calls, trace)
@@ -122,7 +122,7 @@ def _launches(process: ProcessRecords) -> tuple[pd.DataFrame, list[int]]:
             "call_number": call,
         }
     )
-    return table, _gaps(process, call_of)
+    return table, _gaps(process, call_of, has_trace)
 
 
 def _call_of(calls: Any, trace: Any) -> Indices:
@@ -150,10 +150,11 @@ def _node_kernels(process: ProcessRecords, call_of: Indices, nodes: Indices, ker
     return first + place.astype(np.int64)
 
 
-def _gaps(process: ProcessRecords, call_of: Indices) -> list[int]:
+def _gaps(process: ProcessRecords, call_of: Indices, has_trace: bool) -> list[int]:
     """Returns the times of graphs that lack nodes in the trace, and of traced kernels that no call launched."""
     calls, graphs = process.launches, process.events["graph"]
-    varying = 1 << 30 if process.events["dropped"] else 0
+    # Only a whole trace can say that a graph whose nodes vary has all its nodes listed.
+    varying = 0 if has_trace and not process.events["dropped"] else 1 << 30
     due = np.array([0, *(varying if graph["varies"] else graph["nodes"] for graph in graphs)])[calls["graph"]]
     short = np.bincount(call_of[call_of >= 0], minlength=len(calls)) < due
     unknown = (calls["kernel"] == 0) & (calls["graph"] == 0)

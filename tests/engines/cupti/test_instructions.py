@@ -57,6 +57,20 @@ def test_a_graph_between_two_regions_voids_patched_counts(cupti, program):
     assert any("launched a CUDA graph" in warning for warning in result["warnings"])
 
 
+@pytest.mark.parametrize("varies", [False, True])
+def test_a_graph_that_only_the_untraced_start_launches_leaves_the_total_incomplete(cupti, program, varies):
+    body = f"""
+        {ADD}
+        if not first_time():
+            executable = device.instantiate(device.capture(lambda: launch("node")))
+            if {varies}: device.call("cuGraphNodeSetEnabled", executable, None, 1)
+            device.call("cuGraphLaunch", executable, None)
+    """
+    result = cupti.run(program(body), "-m", ALL, status=3)
+    assert not result["totals"][ALL]["complete"] and figures(result, ALL) == (100, 1, 1)
+    assert any("could not list its nodes" in warning for warning in result["warnings"])
+
+
 def test_a_patched_launch_that_hangs_is_noticed_by_the_time_of_the_listing(cupti, program):
     body = ADD + "if not first_time() and not os.path.exists('hung'): open('hung', 'w').close(); time.sleep(600)"
     result = cupti.run(program(body), "-m", "cuda_core_flops", "--kernel-timeout", "3s")

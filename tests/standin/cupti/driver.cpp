@@ -393,6 +393,12 @@ CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpd
   });
 }
 
+// Every node stays enabled.
+CUresult cuGraphNodeSetEnabled(CUgraphExec executable, CUgraphNode node, unsigned enabled) {
+  const cuGraphNodeSetEnabled_params parameters{executable, node, enabled};
+  return API_CALL(cuGraphNodeSetEnabled, &parameters, nullptr, [](uint32_t) { return CUDA_SUCCESS; });
+}
+
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
   return API_CALL(cuGraphExecDestroy, &executable, nullptr, [&](uint32_t) {
     delete executable;
