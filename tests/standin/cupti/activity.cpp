@@ -49,7 +49,7 @@ std::vector<Record> take_records(bool forced) {
 bool is_tracing() { return tracer().is_enabled; }
 
 void trace(const Launch& launch) {
-  if (!tracer().is_enabled) return;
+  if (!is_tracing()) return;
   if (setting("DROP_RECORDS")) {
     tracer().dropped++;
     return;
@@ -68,7 +68,7 @@ void trace(const Launch& launch) {
 }
 
 void trace_copy() {
-  if (!tracer().is_enabled) return;
+  if (!is_tracing()) return;
   CUpti_ActivityMemcpy5 copy{};
   copy.kind = CUPTI_ACTIVITY_KIND_MEMCPY;
   copy.start = gpu_time();

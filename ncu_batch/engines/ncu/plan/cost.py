@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.records import Replay
-from ncu_batch.metrics.counters import TENSOR_OPS, tensor_path
+from ncu_batch.metrics.counters import TENSOR_OPS, is_traffic, tensor_path
 from ncu_batch.metrics.selectors import has_selector
 
 _NCU_START = 1.5
@@ -26,7 +26,7 @@ def passes(counters: Collection[str]) -> int:
     """Returns the most passes that these counters need. Traffic and time share a pass with anything."""
     if has_selector(counters):
         return _SELECTOR_PASSES
-    own = sum(not counter.startswith(("dram__", "lts__", "gpu__time", "launch__")) for counter in counters)
+    own = sum(not (is_traffic(counter) or counter.startswith(("gpu__time", "launch__"))) for counter in counters)
     shared = _WIDE_FP16 in counters and sum(tensor_path(counter) is not None for counter in counters) > 1
     return max(1, own - shared)
 

@@ -12,6 +12,7 @@ from ncu_batch.engines.ncu.measurements import Measurements
 from ncu_batch.engines.ncu.plan.cost import passes
 from ncu_batch.engines.ncu.plan.recovery import failing_launch
 from ncu_batch.engines.ncu.records import NcuPlan, matched
+from ncu_batch.metrics.counters import is_patched
 from ncu_batch.metrics.selectors import has_selector
 from ncu_batch.model.launch import Floats, Indices
 
@@ -80,7 +81,7 @@ def patience(measurements: Measurements, plan: NcuPlan) -> Patience:
 
 def _slowdown(plan: NcuPlan) -> float:
     """Returns how much slower kernels run. Instruction-level metrics are counted by patching their code."""
-    patches = has_selector(plan.counters) or any("sass" in counter for counter in plan.counters)
+    patches = has_selector(plan.counters) or any(map(is_patched, plan.counters))
     return 200.0 if plan.purpose == "capture" or patches else 1.0
 
 
