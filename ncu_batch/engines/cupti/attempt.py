@@ -50,12 +50,12 @@ class CuptiPlan(Plan):
 
     @property
     def is_timed(self) -> bool:
-        """True if the launches' durations are their own."""
+        """True if the launches' durations are their own. Some stored runs have both a trace and patched code."""
         return self.trace and not self.patches_code
 
     @property
     def range_counters(self) -> tuple[str, ...]:
-        """What a range reads. The earlier ones win where not all fit a pass."""
+        """What a range reads. The earlier ones win where not all fit, and the rest take another start."""
         check = [PATCH_CHECK] if self.patches_code else []
         return tuple(dict.fromkeys([*check, *self.counters]))[:MOST_COUNTERS]
 
