@@ -16,8 +16,10 @@ namespace {
 constexpr size_t buffer_size = size_t{1} << 19U;
 constexpr int64_t clock_tolerance = 1'000'000'000;
 constexpr uint32_t first_safe_to_disable = 130'001;  // before 13.0 Update 1, disabling the trace could deadlock
-constexpr std::array kinds = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
-                              CUPTI_ACTIVITY_KIND_MEMSET};
+// Memsets stay traced while steps are timed, which costs a launch nothing. With no kind enabled, driver 580 releases a
+// lock that it does not hold if a memset comes next, as it does in cuBLAS. The launch after that then never returns.
+constexpr CUpti_ActivityKind lasting_kind = CUPTI_ACTIVITY_KIND_MEMSET;
+constexpr std::array paused_kinds = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY};
 
 std::atomic<bool> is_enabled{false};
 std::atomic<uint64_t> launches{0};
@@ -126,6 +128,7 @@ void start_tracing() {
   clock_offset = measure_clock_offset();
   CUPTI(cuptiActivityRegisterCallbacks, give_buffer, take_buffer);
   resume_tracing();
+  CUPTI(cuptiActivityEnable, lasting_kind);
 }
 
 void stop_tracing() {
@@ -134,19 +137,20 @@ void stop_tracing() {
   if (!is_enabled) return;
   if (version < first_safe_to_disable) return Event("still_tracing").write();
   is_enabled = false;
-  for (auto kind : kinds) CUPTI_TRY(cuptiActivityDisable, kind);
+  for (auto kind : paused_kinds) CUPTI_TRY(cuptiActivityDisable, kind);
 }
 
 // Older releases can deadlock here while other threads launch. torch's profiler takes that risk after every profile.
 void end_tracing() {
   if (!is_enabled.exchange(false)) return;
-  for (auto kind : kinds) CUPTI_TRY(cuptiActivityDisable, kind);
+  for (auto kind : paused_kinds) CUPTI_TRY(cuptiActivityDisable, kind);
+  CUPTI_TRY(cuptiActivityDisable, lasting_kind);
   CUPTI_TRY(cuptiActivityFlushAll, CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
 }
 
 void resume_tracing() {
   if (!order()->trace || is_enabled.exchange(true)) return;
-  for (auto kind : kinds) CUPTI(cuptiActivityEnable, kind);
+  for (auto kind : paused_kinds) CUPTI(cuptiActivityEnable, kind);
 }
 
 void flush_trace(bool force) {

@@ -108,3 +108,12 @@ def test_an_old_driver_and_libcupti_count_the_same(cupti, unhindered):
         library.step_aside(); gemm(100)
     """
     assert flops(unhindered(body)) == (11, 2, 1, 0)
+
+
+def test_a_memset_may_be_the_first_work_of_the_timed_steps(unhindered):
+    body = """
+        library = next(module for name, module in sys.modules.items() if name.endswith(".library"))
+        with region(): gemm(1)
+        library.step_aside(); send("copy", size=4); gemm(100)
+    """
+    assert flops(unhindered(body)) == (1, 1, 0, 0)

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <deque>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "gpu.h"
@@ -18,7 +19,8 @@ union Record {
 struct Tracer {
   CUpti_BuffersCallbackRequestFunc request = nullptr;
   CUpti_BuffersCallbackCompleteFunc complete = nullptr;
-  bool is_enabled = false;
+  std::set<CUpti_ActivityKind> kinds;
+  bool has_just_stopped = false;  // no kind is enabled any more, and no kernel has run since
   std::deque<Record> records;
   std::optional<uint64_t> held_since;
   size_t dropped = 0;
@@ -47,9 +49,10 @@ std::vector<Record> take_records(bool forced) {
 
 }  // namespace
 
-bool is_tracing() { return tracer().is_enabled; }
+bool is_tracing() { return tracer().kinds.count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) != 0; }
 
 void trace(const Launch& launch) {
+  tracer().has_just_stopped = false;
   if (!is_tracing()) return;
   if (setting("DROP_RECORDS")) {
     tracer().dropped++;
@@ -71,6 +74,7 @@ void trace(const Launch& launch) {
 }
 
 void trace_copy(CUdevice device) {
+  if (tracer().has_just_stopped && std::getenv("CUDA_INJECTION64_PATH")) std::abort();  // a real memset can deadlock
   if (!is_tracing()) return;
   CUpti_ActivityMemcpy5 copy{};
   copy.kind = CUPTI_ACTIVITY_KIND_MEMCPY;
@@ -90,17 +94,21 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivityEnable(CUpti_ActivityKind /*kind*/) {
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   FAIL_IF_TOLD();
-  tracer().is_enabled = true;
+  const std::lock_guard lock(gpu_mutex());
+  tracer().kinds.insert(kind);
+  tracer().has_just_stopped = false;
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivityDisable(CUpti_ActivityKind /*kind*/) {
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
   uint32_t version = 0;
   cuptiGetVersion(&version);
   if (version < 130'001) std::abort();  // the real one could deadlock
-  tracer().is_enabled = false;
+  const std::lock_guard lock(gpu_mutex());
+  tracer().kinds.erase(kind);
+  tracer().has_just_stopped = tracer().kinds.empty();
   return CUPTI_SUCCESS;
 }
 
