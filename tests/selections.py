@@ -16,6 +16,7 @@ GPU_CORE = (
         "engines/cupti/test_tuned_on_gpu.py",
         *(f"test_every_layer_that_multiplies_has_a_row[{name}" for name in ("graph_decode", "flax_gpt")),
     ),
+    *_ids("engines/cupti/test_varying_on_gpu.py", "test_hfu_is_that_of_the_program_alone[rows"),
     *_ids("engines/cupti/test_on_gpu.py", "test_two_products_that_wait_for_each_other_share_a_range"),
     *_ids("engines/cupti/test_number_types_on_gpu.py", "test_every_matrix_instruction_is_exact_in_one_start"),
     *_ids("engines/cupti/test_no_counters_on_gpu.py", "test_gpt_train_while_another_program_holds_the_counters"),

@@ -47,6 +47,10 @@ def _no_scale(gpu: str) -> Reason:
     return Reason("no_peak", f"{unknown}, whatever --peak says")
 
 
+def mma_sync_rate(details: Details) -> float | None:
+    return MMA_SYNC_RATES.get((details.environment or {}).get("chip", ""), 1.0)
+
+
 def estimated_hfu(result: Result) -> Figure | None:
     """Returns the HFU of the timed steps, from NVML's samples. None if they were not sampled."""
     timing = wall_time.timing_of(result)
@@ -61,7 +65,7 @@ def estimated_hfu(result: Result) -> Figure | None:
         return Reason("not_timed", "the timed steps were too short for NVML's samples. Raise --timed-steps")
     if activity.gpus != wall_time.devices(result):
         return Reason("shared_device", "the timed steps worked on other GPUs than the measured ones")
-    rate = MMA_SYNC_RATES.get((result.details.environment or {}).get("chip", ""), 1.0)
+    rate = mma_sync_rate(result.details)
     if rate is None and activity.mma_sync_share > _LITTLE:
         return Reason("no_peak", "the kernels use mma.sync, and it is not known how much that does in a cycle here")
     # All matrix kernels are taken to keep the tensor cores equally busy.

@@ -9,7 +9,7 @@ from ncu_batch.efficiency import reasons
 from ncu_batch.efficiency.peaks import Peaks
 from ncu_batch.efficiency.products import product_peaks
 from ncu_batch.efficiency.reasons import Figure, Reason, known, quotient
-from ncu_batch.efficiency.wall_time import relative_size
+from ncu_batch.efficiency.sizes import relative_tensor_work
 from ncu_batch.efficiency.work import TENSOR_FLOPS, complete_total, is_whole_job, ratio, trials, used_peaks
 from ncu_batch.labels.flops import model_flops
 from ncu_batch.model.request import BANDWIDTH
@@ -40,7 +40,7 @@ def given_mfu(result: Result, peaks: Peaks, analytic_seconds: Figure, available:
     assert flops
     analytic = None if isinstance(analytic_seconds, Reason) else _analytic_flops(result)
     counted = complete_total(result, TENSOR_FLOPS)
-    in_window = flops * steps * relative_size(result) if steps else None  # the count is that of a mean timed step
+    in_window = flops * steps * relative_tensor_work(result) if steps else None  # the count is of a mean timed step
     given = GivenFlops(
         flops=flops,
         over_analytic=ratio(in_window, analytic),

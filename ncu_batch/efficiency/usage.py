@@ -10,6 +10,7 @@ from ncu_batch.efficiency.given_flops import GivenFlops, given_mfu
 from ncu_batch.efficiency.inference import Phase, phases
 from ncu_batch.efficiency.peaks import peaks_of
 from ncu_batch.efficiency.reasons import Figure, Reason, known, quotient
+from ncu_batch.efficiency.sizes import relative_tensor_work
 from ncu_batch.efficiency.work import (
     DRAM_BYTES,
     TENSOR_FLOPS,
@@ -62,7 +63,8 @@ def utilisation(result: Result) -> Utilisation:
     """Returns how well a result's program used the GPU."""
     details, peaks = result.details, peaks_of(result.details)
     ideal, traffic = ideal_total(result, peaks), traffic_seconds(result, peaks)
-    available = wall_time.gpu_seconds(result)
+    size, tensor_size = wall_time.relative_size(result), relative_tensor_work(result)
+    available = wall_time.gpu_seconds(result, tensor_size)
     in_kernels = _kernel_seconds(result)
     needed = model_seconds(result, peaks)
     mfu, given = _over_wall_time(needed, available), None
@@ -73,7 +75,7 @@ def utilisation(result: Result) -> Utilisation:
         "idle": wall_time.idle_share(result),
         "hfu": _over_wall_time(ideal, available),
         "mfu": mfu,
-        "mbu": _over_wall_time(traffic, available),
+        "mbu": _over_wall_time(traffic, wall_time.gpu_seconds(result, size)),
         "kernel_peak_share": quotient(ideal, in_kernels),
         "kernel_bandwidth_share": quotient(traffic, in_kernels),
     }
@@ -87,7 +89,7 @@ def utilisation(result: Result) -> Utilisation:
         used = model_peaks(result, peaks) | used
     bandwidth = peaks.bandwidth if DRAM_BYTES in result.without_refused().totals else None
     sources = {peaks.sources[kind] for kind in (*used, *([BANDWIDTH] if bandwidth else []))}
-    flops, moved = _per_step(result, TENSOR_FLOPS), _per_step(result, DRAM_BYTES)
+    flops, moved = _per_step(result, TENSOR_FLOPS, tensor_size), _per_step(result, DRAM_BYTES, size)
     return Utilisation(
         step_seconds=step,
         step_quartiles=list(quartiles) if quartiles else None,
@@ -125,7 +127,7 @@ def _kernel_seconds(result: Result) -> Figure:
     return reasons.WHOLE_JOB if is_whole_job(result) else reasons.NO_DURATIONS
 
 
-def _per_step(result: Result, metric: str) -> float | None:
+def _per_step(result: Result, metric: str, size: float) -> float | None:
     """Returns the amount in a mean timed step, without an autotuner's trials, whose work is for no token or sample."""
     total, formula = result.totals.get(metric), result.formula(metric)
     if not (total and formula and total.complete and total.value is not None) or result.failure:
@@ -134,7 +136,7 @@ def _per_step(result: Result, metric: str) -> float | None:
     tried = float(split_by(result, is_trial).table.per_launch(formula)[is_trial].sum()) if is_trial.any() else 0
     if math.isnan(tried):
         return None
-    return ratio((total.value - tried) / wall_time.relative_size(result), result.details.steps)
+    return ratio((total.value - tried) / size, result.details.steps)
 
 
 def advice(result: Result, used: Utilisation) -> list[str]:
@@ -146,7 +148,7 @@ def advice(result: Result, used: Utilisation) -> list[str]:
         clauses.append(
             f"at this load the card may lower its clock after the timed steps: check with --timed-steps {steps}"
         )
-    size = wall_time.relative_size(result)
+    size = relative_tensor_work(result)
     if abs(size - 1) > _UNTYPICAL:
         clauses.append(
             f"the measured steps have {size:.0%} of the timed steps' work, since sizes vary. HFU and MFU allow for "

@@ -43,8 +43,11 @@ def idle_share(result: Result) -> Figure:
     return max(1 - timing.busy_seconds / timing.seconds, 0.0)
 
 
-def gpu_seconds(result: Result) -> Figure:
-    """Returns the wall time that the window takes at the program's own speed, times the number of its GPUs."""
+def gpu_seconds(result: Result, size: float) -> Figure:
+    """Returns the wall time that the window takes at the program's own speed, times the number of its GPUs.
+
+    `size` is the work of a mean measured step, over that of a mean timed step.
+    """
     timing = timing_of(result)
     if isinstance(timing, Reason):
         return timing
@@ -58,7 +61,7 @@ def gpu_seconds(result: Result) -> Figure:
         return reasons.SHARED_DEVICE
     if trials(result).any():
         return reasons.AUTOTUNING
-    return timing.seconds / timing.steps * relative_size(result) * result.details.steps * devices(result)
+    return timing.seconds / timing.steps * size * result.details.steps * devices(result)
 
 
 def relative_size(result: Result) -> float:

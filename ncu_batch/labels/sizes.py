@@ -15,6 +15,7 @@ from ncu_batch.model.launch import Indices
 
 MEASURED, NO_PART = 0, -1
 _ALIKE = 1.1  # a GPU's clock alone changes kernel times by this factor
+_ANY_CLOCK = 1.5  # and by this one at most, when the card reaches its power limit
 
 
 class Sizes(NamedTuple):
@@ -38,7 +39,7 @@ def varying_sizes(launches: pd.DataFrame, parts: Indices, steps: Indices) -> Siz
     spread = float(means.max() / means.min())
     counts = np.bincount(work["part"]) / steps
     launches_vary = bool(counts.max() > _ALIKE * counts.min())
-    if spread <= _ALIKE or not (launches_vary or _grids_differ(work)):
+    if spread <= _ALIKE or not (launches_vary or _grids_differ(work) or _data_sets_the_work(work, steps)):
         return None
     later_mean = totals[1:].sum() / steps[1:].sum()
     return Sizes(float(means[MEASURED] / later_mean), spread, launches_vary)
@@ -50,3 +51,12 @@ def _grids_differ(work: pd.DataFrame) -> bool:
     with_kernel = distinct.groupby("name", observed=True)["part"].transform("nunique")
     with_grid = distinct.groupby(["name", "grid"], observed=True)["part"].transform("nunique")
     return bool((with_grid < with_kernel).any())
+
+
+def _data_sets_the_work(work: pd.DataFrame, steps: Indices) -> bool:
+    """True if kernel times differ between the later parts by more than a clock explains, as with packed sequences."""
+    later = work[work["part"] != MEASURED]
+    times = later.pivot_table("duration", "name", "part", "sum", fill_value=0, observed=True) / steps[1:]
+    shortest, longest = times.min(axis=1), times.max(axis=1)
+    differences = (longest - shortest)[longest > _ANY_CLOCK * shortest]
+    return bool(differences.sum() > (_ALIKE - 1) * shortest.sum())

@@ -15,6 +15,8 @@ class TensorActivity:
     gpus: int  # of the program, that worked during the timed steps
     problem: ActivityProblem | None = None
     mma_sync_share: float = 0.0  # of the time in matrix kernels: that in kernels with only the older instructions
+    mma_sync_growth: float = 1.0  # those kernels' share of all kernel time after the window, over that in the window
+    has_integers: bool = False  # some kernel multiplies integers, which takes cycles and does no FLOPs
 
 
 @dataclass(frozen=True)

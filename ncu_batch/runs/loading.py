@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ncu_batch import engines
+from ncu_batch.efficiency.sizes import with_sampled_busy_time
 from ncu_batch.execution.commands import shown_command
 from ncu_batch.model.attempt import Attempt, Plan, Stop
 from ncu_batch.model.details import SkippedKernel
@@ -145,7 +146,7 @@ class StoredRun:
             *result.warnings,
         )
         notes = (*result.notes, *self._notes())
-        return replace(
+        result = replace(
             result,
             warnings=tuple(dict.fromkeys(warnings)),
             notes=notes,
@@ -153,6 +154,7 @@ class StoredRun:
             failure=self.failure,
             timeline=timed.timeline if timed else None,
         )
+        return with_sampled_busy_time(result)
 
     @property
     def _path(self) -> str:

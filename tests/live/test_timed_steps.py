@@ -1,10 +1,12 @@
 """The HFU that NVML's samples give for the timed steps of a run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from ncu_batch.engines.cupti.read.activity import activity_in, mma_sync_share
+from ncu_batch.engines.cupti.read.activity import activity_in, with_instructions
 from ncu_batch.model.activity import ActivitySample, TensorActivity
 
 RATE = 1e9  # of a working tensor core, in cycles a second
@@ -69,5 +71,14 @@ def test_the_share_of_mma_sync_is_of_the_time_in_matrix_kernels():
     launches = pd.DataFrame(
         {"code": ["old", "new", "old+new", "fp64", "add", "unread"], "duration": [2, 4, 1, 1, 9, 9]}
     )
-    assert mma_sync_share(launches, opcodes) == 0.25
-    assert mma_sync_share(launches[4:], opcodes) == 0
+    sampled = TensorActivity(1e9, 1)
+    assert with_instructions(sampled, launches, launches[:0], opcodes) == replace(sampled, mma_sync_share=0.25)
+    assert with_instructions(sampled, launches[4:], launches, opcodes) == sampled
+
+
+def test_mma_sync_is_followed_after_the_window_and_integers_are_noted():
+    opcodes = {"old": ["HMMA.16816.F32"], "int": ["IGMMA.64x128x32.S8.S8"]}
+    window = pd.DataFrame({"code": ["old", "int"], "duration": [1, 3]})
+    later = pd.DataFrame({"code": ["old", "old", "unread"], "duration": [2, 4, 2]})
+    found = with_instructions(TensorActivity(1e9, 1), window, later, opcodes)
+    assert (found.mma_sync_growth, found.has_integers) == (3, True)

@@ -14,9 +14,10 @@ from ncu_batch.engines.cupti.read.opcodes import read_opcodes
 from ncu_batch.engines.cupti.read.records import ProcessRecords
 from ncu_batch.engines.cupti.read.storage import code_folder
 from ncu_batch.engines.torch_steps import InjectedFacts, measured_windows
-from ncu_batch.metrics.opcodes import is_matrix
+from ncu_batch.metrics.opcodes import is_matrix, source_types
 from ncu_batch.model.activity import ActivitySample, TensorActivity
 from ncu_batch.model.launch import Floats, Inventory
+from ncu_batch.model.trace import Trace
 
 Stretch = tuple[float, float]  # its beginning and end, in seconds of the monotonic clock
 
@@ -42,7 +43,9 @@ def told_stretches(told: InjectedFacts, inventory: Inventory) -> list[Stretch]:
     return []
 
 
-def with_activity(inventory: Inventory, stretches: Sequence[Stretch], processes: Sequence[ProcessRecords]) -> Inventory:
+def with_activity(
+    inventory: Inventory, trace: Trace, stretches: Sequence[Stretch], processes: Sequence[ProcessRecords]
+) -> Inventory:
     """Returns the inventory with the activity in its timed steps, if the GPUs of these processes were sampled."""
     timing = inventory.facts.timing
     if not (timing and timing.steps):
@@ -53,21 +56,31 @@ def with_activity(inventory: Inventory, stretches: Sequence[Stretch], processes:
     began = min(process.began for process in processes) / 1e9
     activity = activity_in(samples, stretches, timing.seconds / timing.steps, users, began)
     if activity:
-        share = mma_sync_share(inventory.launches, read_opcodes(code_folder(records)))
-        activity = replace(activity, mma_sync_share=share)
+        later = trace.launches[trace.launches["issued"] > inventory.launches["issued"].max()]
+        activity = with_instructions(activity, inventory.launches, later, read_opcodes(code_folder(records)))
     return replace(inventory, facts=replace(inventory.facts, timing=replace(timing, activity=activity)))
 
 
-def mma_sync_share(launches: pd.DataFrame, opcodes: Mapping[str, Sequence[str]]) -> float:
-    """Returns the share of the matrix kernels' time that is in kernels whose products are all `mma.sync`."""
-    older = matrix = 0.0
-    for codes, duration in launches.groupby("code", observed=True)["duration"].sum().items():
-        used = (opcode for code in str(codes).split("+") for opcode in opcodes.get(code, ()))
-        families = {opcode.partition(".")[0] for opcode in used if is_matrix(opcode)}
-        if families:
-            matrix += duration
-            older += duration if families <= _MMA_SYNC else 0
-    return float(older / matrix) if matrix else 0.0
+def with_instructions(
+    activity: TensorActivity, window: pd.DataFrame, later: pd.DataFrame, opcodes: Mapping[str, Sequence[str]]
+) -> TensorActivity:
+    """Returns the activity with what the kernels' code says of it. `later` has the launches after the window."""
+    seconds, later_seconds = (each.groupby("code", observed=True)["duration"].sum() for each in (window, later))
+    used = {codes: _matrix_opcodes(str(codes), opcodes) for codes in seconds.index}
+    matrix = [codes for codes, own in used.items() if own]
+    older = [codes for codes in matrix if {opcode.partition(".")[0] for opcode in used[codes]} <= _MMA_SYNC]
+    has_integers = any(kind.startswith("int") for own in used.values() for kind in source_types(own))
+    activity = replace(activity, has_integers=has_integers)
+    if not (in_window := seconds[older].sum()):
+        return activity
+    growth = 1.0
+    if later_seconds.sum():
+        growth = (later_seconds.reindex(older).sum() / later_seconds.sum()) / (in_window / seconds.sum())
+    return replace(activity, mma_sync_share=float(in_window / seconds[matrix].sum()), mma_sync_growth=float(growth))
+
+
+def _matrix_opcodes(codes: str, opcodes: Mapping[str, Sequence[str]]) -> list[str]:
+    return [opcode for code in codes.split("+") for opcode in opcodes.get(code, ()) if is_matrix(opcode)]
 
 
 def _read_samples(path: Path) -> dict[str, list[ActivitySample]]:

@@ -67,7 +67,7 @@ def _in_window(execution: Execution, seen: Evidence) -> tuple[Execution, Invento
         return execution, None
     inventory = loop.described(inventory, execution) if loop else with_chosen_steps(inventory, seen.told)
     stretches = loop.stretches(execution) if loop else told_stretches(seen.told, inventory)
-    return execution, with_activity(inventory, stretches, seen.processes)
+    return execution, with_activity(inventory, execution.trace, stretches, seen.processes)
 
 
 def _with_trials(window: pd.DataFrame) -> pd.DataFrame:
