@@ -4,6 +4,7 @@ A kill can cut any file short, so each is read up to its last whole record.
 """
 
 import json
+import re
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -45,6 +46,8 @@ _VERSIONS = {
     2: _VERSION_2,
     3: _LAYOUTS,
 }
+# The driver runs a copy inside a graph's conditional node as a kernel of its own, such as `memcpy128`.
+_COPY_KERNEL = re.compile(r"mem(cpy|set)\d+\w*")
 _NVTX_KINDS = ("mark", "push", "span")  # and last, the end of a range
 
 
@@ -138,12 +141,23 @@ class ProcessRecords:
         return launches[np.logical_and.accumulate(described & (launches["issued"] > 0))]
 
     @cached_property
-    def trace(self) -> Any:
+    def _traced(self) -> Any:
         trace = self._array("trace")
         # An old libcupti goes on tracing while the library has stepped aside.
         edges = sorted(each["time"] for each in (*self.events["aside"], *self.events["back"]))
         is_aside = np.searchsorted(edges, trace["start"]) % 2 == 1
         return trace[(trace["name"] < len(self.events["name"])) & ~is_aside]
+
+    @cached_property
+    def _is_copy(self) -> Any:
+        own = {each["kernel"] for each in self.events["kernel"]}
+        names = (each["kernel"] for each in self.events["name"])
+        is_copy = np.array([name not in own and bool(_COPY_KERNEL.fullmatch(name)) for name in names], np.bool_)
+        return is_copy[self._traced["name"]]
+
+    @cached_property
+    def trace(self) -> Any:
+        return self._traced[~self._is_copy]
 
     @property
     def copies(self) -> Any:
@@ -151,7 +165,11 @@ class ProcessRecords:
         copies = self._array("copies")
         if self._layouts["copies"] != _LAYOUTS["copies"] and len(self.launches):
             copies["device"] = self.launches["device"][-1]
-        return copies
+        kernels = self._traced[self._is_copy]
+        by_kernels = np.zeros(len(kernels), copies.dtype)
+        for field in ("start", "end", "device"):
+            by_kernels[field] = kernels[field]
+        return np.concatenate([copies, by_kernels])
 
     @property
     def region_times(self) -> list[int]:
