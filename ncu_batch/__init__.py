@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ncu_batch.api import BadInput, Comparison, Error, Run, Sweep, Total, compare, load, measure, prepare, run
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 __all__ = ["BadInput", "Comparison", "Error", "Run", "Sweep", "Total", "compare", "load", "measure", "prepare", "run"]
 
 
