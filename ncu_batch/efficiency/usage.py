@@ -29,7 +29,6 @@ _FULL_POWER_HFU = 0.5  # above this, a card may reach its power limit and lower 
 _SETTLING_SECONDS = 1.0  # a shorter stretch may end before the clock has settled
 _BUSY_SHARE = 0.5  # of wall time. Below it, the host is the first thing to look at
 _LOW_HFU = 0.25  # while the GPU is busy
-_UNTYPICAL = 0.1  # the measured steps have this much more or less work than the timed ones
 
 
 @dataclass(frozen=True)
@@ -149,10 +148,10 @@ def advice(result: Result, used: Utilisation) -> list[str]:
             f"at this load the card may lower its clock after the timed steps: check with --timed-steps {steps}"
         )
     size = relative_tensor_work(result)
-    if abs(size - 1) > _UNTYPICAL:
+    if wall_time.sizes_vary(result):
         clauses.append(
-            f"the measured steps have {size:.0%} of the timed steps' work, since sizes vary. HFU and MFU allow for "
-            "that, but for a better mean of a step, measure more with --steps A:B"
+            f"the measured steps have {size:.0%} of the timed steps' work, since sizes vary. HFU and MFU are "
+            "estimates that allow for that. For a better mean of a step, measure more with --steps A:B"
         )
     if used.hfu is not None and used.idle is not None and DRAM_BYTES not in result.totals:
         busy = 1 - used.idle

@@ -64,6 +64,10 @@ def gpu_seconds(result: Result, size: float) -> Figure:
     return timing.seconds / timing.steps * size * result.details.steps * devices(result)
 
 
+def sizes_vary(result: Result) -> bool:
+    return bool(result.details.timing and result.details.timing.measured_busy_seconds)
+
+
 def relative_size(result: Result) -> float:
     """Returns the GPU's work in a mean measured step, over that in a mean timed step. It is 1 unless sizes vary."""
     timing = result.details.timing

@@ -6,6 +6,7 @@ from typing import Any
 
 from ncu_batch.comparison.windows import steps_seen
 from ncu_batch.efficiency import findings, utilisation
+from ncu_batch.efficiency.wall_time import sizes_vary
 from ncu_batch.model.details import Details
 from ncu_batch.model.formula import featured
 from ncu_batch.report.table import records
@@ -21,6 +22,13 @@ _BASIS = {
     "analytic": ["analytic_flops", "mfu"],
     "estimated": ["findings", "estimated_hfu", "timing.idle"],
 }
+# Where sizes vary, these set the work of the measured steps against other steps.
+_SCALED = ("hfu", "mfu", "mbu", "flops_per_token", "flops_per_sample", "bytes_per_token", "bytes_per_sample")
+
+
+def basis_json(result: Result) -> dict[str, str]:
+    bases = {figure: basis for basis, figures in _BASIS.items() for figure in figures}
+    return bases | dict.fromkeys(_SCALED, "estimated") if sizes_vary(result) else bases
 
 
 def total_json(total: Total, steps: int | None = None) -> dict[str, Any]:
@@ -49,7 +57,7 @@ def result_json(result: Result) -> dict[str, Any]:
         "kernel_seconds": None if result.kernel_time is None else result.kernel_time / 1e9,
         "efficiency": asdict(utilisation(result)),
         "findings": [asdict(finding) for finding in findings(result)],
-        "basis": {figure: basis for basis, figures in _BASIS.items() for figure in figures},
+        "basis": basis_json(result),
         "warnings": list(result.warnings),
         "notes": list(result.notes),
         **({"failure": result.failure} if result.failure else {}),

@@ -13,6 +13,7 @@ from ncu_batch.efficiency.sizes import with_sampled_busy_time
 from ncu_batch.efficiency.usage import advice
 from ncu_batch.model.activity import TensorActivity
 from ncu_batch.model.formula import Formula, Term
+from ncu_batch.report.data import basis_json
 
 OF_PEAK = 0.6  # while in a kernel
 KERNELS = 10  # in a step, of `size` ms each
@@ -96,6 +97,14 @@ def test_work_that_varies_within_equal_grids_is_allowed_for():
 
     used = utilisation(result_for(loop_of(size_of, grid_of=lambda step: 1), size_of))
     assert used.hfu == approx(OF_PEAK, abs=0.01)
+
+
+@pytest.mark.parametrize(("measured", "basis"), [(2, "counted"), (4, "estimated")])
+def test_shares_are_called_estimates_where_sizes_vary(measured, basis):
+    size_of = by_stage(measured, 2, 2)
+    result = result_for(loop_of(size_of), size_of)
+    assert (basis_json(result)["hfu"], basis_json(result)["totals"]) == (basis, "counted")
+    assert any("estimates" in clause for clause in advice(result, utilisation(result))) == (basis == "estimated")
 
 
 def sampled(result, busy_share, **facts):
