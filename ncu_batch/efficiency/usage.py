@@ -147,12 +147,12 @@ def advice(result: Result, used: Utilisation) -> list[str]:
         clauses.append(
             f"at this load the card may lower its clock after the timed steps: check with --timed-steps {steps}"
         )
-    size = relative_tensor_work(result)
     if wall_time.sizes_vary(result):
-        clauses.append(
-            f"the measured steps have {size:.0%} of the timed steps' work, since sizes vary. HFU and MFU are "
-            "estimates that allow for that. For a better mean of a step, measure more with --steps A:B"
-        )
+        size = relative_tensor_work(result)
+        clauses += [
+            f"sizes vary, so HFU and MFU are estimates: the measured steps have {size:.0%} of the timed steps' work",
+            "for a better mean of a step, measure more with --steps A:B",
+        ]
     if used.hfu is not None and used.idle is not None and DRAM_BYTES not in result.totals:
         busy = 1 - used.idle
         if busy > _BUSY_SHARE and used.hfu < _LOW_HFU * busy:
