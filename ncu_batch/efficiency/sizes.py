@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ncu_batch.efficiency import wall_time
 from ncu_batch.efficiency.estimate import cycles_at_peak, estimated_hfu, mma_sync_rate
-from ncu_batch.efficiency.peaks import peaks_of
+from ncu_batch.efficiency.peaks import Peaks, peaks_of
 from ncu_batch.efficiency.reasons import Reason, known
 from ncu_batch.efficiency.work import TENSOR_FLOPS, complete_total, term_peak, trials
 from ncu_batch.metrics.counters import tensor_path
@@ -46,26 +46,27 @@ def _sampled_ratio(result: Result) -> float | None:
     is_counted = not isinstance(complete_total(result, TENSOR_FLOPS), Reason) and not trials(result).any()
     if not (is_counted and activity.cycles_per_second and known(estimated_hfu(result))) or activity.has_integers:
         return None
-    if not (at_peak := known(cycles_at_peak(replace(result.details, peaks={})))):
+    card = replace(result.details, peaks={})  # --peak does not change what a cycle does
+    if not (at_peak := known(cycles_at_peak(card))):
         return None
-    measured, older = (seconds / steps / activity.gpus for seconds in _ideal_seconds(result))
+    measured, mma_sync = (seconds / steps / activity.gpus for seconds in _ideal_seconds(result, peaks_of(card)))
     if not measured > _LARGE_PRODUCTS * timing.measured_busy_seconds:
         return None
     # mma.sync takes more cycles for its work. Its share of a timed step's work follows that of its kernels' time.
-    older = min(older * activity.mma_sync_growth, measured)
-    needed = measured - older + older / (mma_sync_rate(result.details) or 1.0)
+    mma_sync = min(mma_sync * activity.mma_sync_growth, measured)
+    needed = measured - mma_sync + mma_sync / (mma_sync_rate(card) or 1.0)
     return needed * at_peak / (activity.cycles_per_second * timing.seconds / timing.steps)
 
 
-def _ideal_seconds(result: Result) -> tuple[float, float]:
+def _ideal_seconds(result: Result, peaks: Peaks) -> tuple[float, float]:
     """Returns how long the tensor cores need for the counted FLOPs, and for those of mma.sync. NaN without a peak."""
-    formula, peaks = result.formula(TENSOR_FLOPS), peaks_of(replace(result.details, peaks={}))
+    formula = result.formula(TENSOR_FLOPS)
     assert formula
-    total = older = 0.0
+    total = mma_sync = 0.0
     for term in formula.terms:
         if work := result.table.counter(term.counter).total * term.factor:
             path = tensor_path(term.counter)
             seconds = work / term_peak(peaks, formula, term) / (2 if path and path.sparse else 1)
             total += seconds
-            older += seconds if path and path.family == "hmma" else 0
-    return total, older
+            mma_sync += seconds if path and path.family == "hmma" else 0
+    return total, mma_sync

@@ -14,7 +14,6 @@ from ncu_batch.metrics.half import is_half_counter
 from ncu_batch.model.formula import Formula, Term
 from ncu_batch.model.launch import Floats, Mask
 from ncu_batch.model.request import BANDWIDTH
-from ncu_batch.totals.counts import exact_sum
 from ncu_batch.totals.table import Result, Total
 
 TENSOR_FLOPS, CUDA_CORE_FLOPS = "tensor_flops", "cuda_core_flops"
@@ -67,7 +66,7 @@ def used_peaks(result: Result, peaks: Peaks) -> dict[str, float]:
         for term in formula.terms:
             kind = peak_type(formula.name, term.part)
             if kind in used and kind in peaks.doubled_in_fp16:
-                work = exact_sum(result.table.column(term.counter)) + result.table.remainder(term.counter)
+                work = result.table.counter(term.counter).total
                 seconds[kind] += work * term.factor / term_peak(peaks, formula, term)
     return used | {kind: float(round(work_by_type(result)[kind] / ideal, -6)) for kind, ideal in seconds.items()}
 

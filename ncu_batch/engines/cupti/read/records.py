@@ -141,31 +141,28 @@ class ProcessRecords:
         return launches[np.logical_and.accumulate(described & (launches["issued"] > 0))]
 
     @cached_property
-    def _traced(self) -> Any:
+    def _kernels_and_copy_kernels(self) -> tuple[Any, Any]:
         trace = self._array("trace")
         # An old libcupti goes on tracing while the library has stepped aside.
         edges = sorted(each["time"] for each in (*self.events["aside"], *self.events["back"]))
         is_aside = np.searchsorted(edges, trace["start"]) % 2 == 1
-        return trace[(trace["name"] < len(self.events["name"])) & ~is_aside]
-
-    @cached_property
-    def _is_copy(self) -> Any:
+        is_kept = (trace["name"] < len(self.events["name"])) & ~is_aside
         own = {each["kernel"] for each in self.events["kernel"]}
-        names = (each["kernel"] for each in self.events["name"])
-        is_copy = np.array([name not in own and bool(_COPY_KERNEL.fullmatch(name)) for name in names], np.bool_)
-        return is_copy[self._traced["name"]]
-
-    @cached_property
-    def trace(self) -> Any:
-        return self._traced[~self._is_copy]
+        names = enumerate(each["kernel"] for each in self.events["name"])
+        is_copy = np.isin(trace["name"], [at for at, name in names if name not in own and _COPY_KERNEL.fullmatch(name)])
+        return trace[is_kept & ~is_copy], trace[is_kept & is_copy]
 
     @property
+    def trace(self) -> Any:
+        return self._kernels_and_copy_kernels[0]
+
+    @cached_property
     def copies(self) -> Any:
         """Before version 3 they have no device, and are taken to be on that of the last launch."""
         copies = self._array("copies")
         if self._layouts["copies"] != _LAYOUTS["copies"] and len(self.launches):
             copies["device"] = self.launches["device"][-1]
-        kernels = self._traced[self._is_copy]
+        kernels = self._kernels_and_copy_kernels[1]
         by_kernels = np.zeros(len(kernels), copies.dtype)
         for field in ("start", "end", "device"):
             by_kernels[field] = kernels[field]
